@@ -65,6 +65,28 @@ class FakeMachine:
         self.write(directory, uevent=f"MAJOR=240\nDEVNAME={name or directory.name}", **files)
         return directory
 
+    def node(self, parent, place, name=None, links=(), **files):
+        """A child with its node in /dev, its link in /sys/class, and udev's links to it."""
+        directory = self.child(parent, place, name, **files)
+        self.nodes(name := name or directory.name)
+        self._relative_link(self.sys / "class" / directory.parent.name / directory.name, directory)
+        for link in links:
+            self._relative_link(self.dev / link, self.dev / name)
+        return directory
+
+    def interface(self, usb, number, kind, protocol="00"):
+        directory = usb / f"{usb.name}:1.{number}"
+        self.write(directory, uevent="DEVTYPE=usb_interface", bInterfaceClass=kind, bInterfaceProtocol=protocol)
+        return directory
+
+    def hid(self, usb, number, *handlers, protocol="00", keys="0"):
+        """An interface under usbhid, with /dev/hidraw<number> and an input node for each handler, such as `event`."""
+        hid = self.interface(usb, 0, "03", protocol) / f"0003:046D:C21D.{number:04X}"
+        self.node(hid, f"hidraw/hidraw{number}")
+        self.write(hid / f"input/input{number}", uevent="EV=1b", **{"capabilities/key": keys})
+        for each in handlers:
+            self.node(hid, f"input/input{number}/{each}{number}", f"input/{each}{number}")
+
     def character_node(self, directory):
         """For a child. Its major number is one of those kept for local use, and it is never opened."""
         self._minor += 1

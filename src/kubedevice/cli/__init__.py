@@ -176,13 +176,18 @@ def discover(options: flags.DiscoverOptions) -> int:
     """Show the devices that a driver finds on this machine, and a claim to start from.
 
     The text output is a manifest that `run` and kubectl take, with the devices as comments. Nothing is prepared.
+
+    With no driver, list the machine's serial, USB, video, sound, DRI, KVM and FUSE devices as a config for --driver.
     """
     from kubedevice.cli.drivers import Launcher
 
     spec, driver_options = options.spec, options.driver_options
-    if (spec is None) != bool(options.devices or options.config) or (
-        driver_options if spec is None else options.domain
-    ):
+    has_config = bool(options.devices or options.config)
+    if spec is None and not has_config:
+        from kubedevice.cli.commands.discover_machine import discover_machine
+
+        return discover_machine(options)
+    if (has_config or options.domain) if spec is not None else driver_options:
         raise click.UsageError("give either --driver, with any --driver-option, or --device or --config")
     with Launcher() as launcher:
         process = None if spec is None else launcher.start_one(spec, driver_options)

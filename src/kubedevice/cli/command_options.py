@@ -179,7 +179,7 @@ class DiscoverOptions(Options):
     driver_options: tuple[str, ...] = shared.DRIVER_OPTIONS
     devices: tuple[str, ...] = option("--device SPEC", "As for serve, in place of --driver.")
     config: Path | None = option("--config FILE", "As for serve, in place of --driver.")
-    domain: str | None = option("--domain NAME", "With --device or --config.  [default: devic.es]")
+    domain: str | None = option("--domain NAME", "Without --driver.  [default: devic.es]")
     timeout: int = option(
         "--timeout SECONDS", "How long the driver may take to load, and then to answer.", type=_SECONDS, default=20
     )

@@ -1,16 +1,21 @@
 """One look at a driver's devices with no cluster, and a first claim for one of them."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from kubedevice.drivers.host import HostDevices
 from kubedevice.model.codec import to_json
 from kubedevice.sdk.api.driver import Driver, attach
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.sdk.health import HealthMonitor
 from kubedevice.sdk.inventory import Inventory
 from kubedevice.sdk.resourceslice.devices import ValidDevice
+from kubedevice.system.text import printable
+
+log = logging.getLogger(__name__)
 
 
 async def survey(driver: Driver, node_name: str, settings: Settings = DEFAULTS) -> list[dict[str, Any]]:
@@ -21,6 +26,8 @@ async def survey(driver: Driver, node_name: str, settings: Settings = DEFAULTS) 
         await inventory.scan()
         monitor = HealthMonitor(driver, inventory, Path(scratch, "faults.json"))
         await monitor.check()
+    for each in driver.empty_groups() if isinstance(driver, HostDevices) else ():
+        log.warning("%s", printable(each))
     return [
         {
             **to_json(offer.entry),

@@ -19,6 +19,6 @@ def _represent_string(dumper: _Dumper, text: str) -> yaml.ScalarNode:
 _Dumper.add_representer(str, _represent_string)
 
 
-def dump_yaml(value: object) -> str:
-    """Writes one YAML document, with keys in the order given."""
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)
+def dump_yaml(value: object, *, ascii_only: bool = False) -> str:
+    """Writes one YAML document, with keys in the order given. `ascii_only` writes other characters as escapes."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=not ascii_only, width=1 << 20)

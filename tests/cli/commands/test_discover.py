@@ -80,3 +80,11 @@ def test_the_plugins_flags_stand_in_for_a_driver(shell):
     found = json.loads(shell("discover", "--device", entry, "--domain", "squat.ai", "-o", "json").stdout)
     assert [each["devicePlugin"]["resource"] for each in found["devices"]] == ["squat.ai/zero"] * 2
     assert "give either" in shell("discover", "--driver", "fake", "--device", entry).stderr
+
+
+def test_the_path_that_emptied_a_group_is_named(shell):
+    entry = '{name: kit, groups: [{paths: [{path: /dev/null}]}, {paths: [{path: /dev/zero}, {path: "/dev/no\\e"}]}]}'
+    for given in ("--device", entry), ("--driver", shell.write("host.yaml", f"devices: [{entry}]")):
+        done = shell("discover", *given)
+        assert "group 2 of the entry kit gives no device: nothing matches /dev/no\\x1b." in done.stderr
+        assert (done.returncode, "1 device" in done.stdout) == (0, True)

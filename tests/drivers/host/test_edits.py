@@ -6,6 +6,8 @@ from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import Settings
 from tests.support.hardware import edits_of, nodes_of
 
+DONGLE = "{usb: [{vendor: '0403', product: '6001'}]}"
+
 LINK = "/dev/serial/by-id/usb-X"
 
 
@@ -76,6 +78,42 @@ def test_a_usb_device_brings_its_own_tty_and_video_nodes(machine, api, children,
     driver = machine.driver(f"{{children: {children} , usb: [{{vendor: '0403', product: '6001'}}]}}", api=api)
     assert [*nodes_of(driver)] == ["/dev/bus/usb/001/003", *["/dev/ttyACM0", "/dev/video2"] * has_them]
     assert {each.permissions for each in edits_of(driver).device_nodes} == {"rw"}
+
+
+@pytest.mark.parametrize("api", ["dra", "device-plugin"])
+def test_a_usb_device_brings_its_own_input_and_hidraw_nodes(machine, api):
+    machine.hid(usb := machine.usb("1-2", 3), 5, "event", "js", "mouse")
+    machine.hid(machine.usb("1-2.1", 4, product="ffff", hub=usb), 6, "event")
+    machine.node(usb, "1-2:1.1/bluetooth/hci0/hci0:256/0005:046D:B342.0007/input/input7/event7", "input/event7")
+    children = ["/dev/hidraw5", "/dev/input/event5", "/dev/input/js5", "/dev/input/mouse5"] * (api == "dra")
+    assert [*nodes_of(machine.driver(DONGLE, api=api))] == ["/dev/bus/usb/001/003", *children]
+
+
+@pytest.mark.parametrize(("connected", "waited"), [(500, 1.5), (7292, 0)])
+def test_a_usb_device_that_was_just_plugged_in_is_given_time_to_get_its_nodes(machine, monkeypatch, connected, waited):
+    machine.write(usb := machine.usb("1-2", 3), **{"power/connected_duration": connected})
+    waits = []
+    monkeypatch.setattr("time.sleep", lambda seconds: (waits.append(seconds), machine.hid(usb, 5, "event")))
+    assert [*nodes_of(machine.driver(DONGLE))] == ["/dev/bus/usb/001/003", "/dev/hidraw5", "/dev/input/event5"]
+    assert waits == [waited]
+
+
+def test_a_usb_device_that_goes_meanwhile_is_not_given(machine, monkeypatch):
+    usb = machine.usb("1-2", 3)
+    monkeypatch.setattr("time.sleep", lambda _: machine.unplug(usb))
+    with pytest.raises(DriverError, match="at port 1-2 is gone"):
+        nodes_of(machine.driver(DONGLE))
+
+
+@pytest.mark.parametrize("api", ["dra", "device-plugin"])
+def test_a_link_brings_its_node_and_a_sound_card_all_of_its_own(machine, api):
+    own = ["/dev/snd/controlC1", "/dev/snd/midiC1D0", "/dev/snd/pcmC1D0c"]
+    machine.nodes(*(each.removeprefix("/dev/") for each in own), "snd/pcmC11D0p", "snd/pcmC0D1p")
+    machine.link("snd/by-id/mic", "../controlC1")
+    driver = machine.driver("{kernelNodes: true, paths: [{path: /dev/snd/by-id/mic, permissions: r}]}", api=api)
+    assert [*nodes_of(driver)] == ["/dev/snd/by-id/mic", *own]
+    assert {each.permissions for each in edits_of(driver).device_nodes} == {"r"}
+    assert list(driver.discover()[0].hardware) == own[1:]
 
 
 def test_a_pci_function_brings_its_nodes_and_its_address(machine):

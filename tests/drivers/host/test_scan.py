@@ -226,6 +226,9 @@ CASES = {
     "a link and its USB device": (paths("/dev/serial/by-id/*"), DONGLE, 1),
     "a directory of links and a USB device": (paths("/dev/serial/by-id"), DONGLE, 1),
     "a USB device and its own node": (DONGLE, paths("/dev/bus/usb/001/003"), 1),
+    "a USB device and its input node": (DONGLE, paths("/dev/input/event*"), 1),
+    "a USB device and its hidraw node": (DONGLE, paths("/dev/hidraw5"), 1),
+    "a USB device and a node of one behind it": (DONGLE, paths("/dev/hidraw6"), 0),
     "one USB device": (DONGLE, DONGLE, 1),
     "both ports and their adapter": (paths("/dev/ttyUSB*"), DONGLE, 2),
     "two ports of one adapter": (paths("/dev/ttyUSB0"), paths("/dev/ttyUSB1"), 0),
@@ -260,7 +263,8 @@ def overlaps(devices):
 
 @pytest.mark.parametrize(("a", "b", "pairs"), CASES.values(), ids=CASES)
 def test_devices_that_reach_the_same_hardware_name_it_alike(machine, a, b, pairs):
-    adapter = machine.usb("1-2", 3)
+    machine.hid(adapter := machine.usb("1-2", 3), 5, "event")
+    machine.hid(machine.usb("1-2.1", 4, product="ffff", hub=adapter), 6, "event")
     for port in range(2):
         machine.child(adapter, f"1-2:1.{port}/ttyUSB{port}/tty/ttyUSB{port}")
     machine.child(machine.pci("0000:3b:00.0", "1002", "1", "030000", "amdgpu"), "drm/renderD128", "dri/renderD128")
@@ -281,3 +285,28 @@ def test_a_disk_overlaps_its_partitions_and_only_count_shares_it(machine):
     assert (overlaps(devices), any(each.shares_hardware for each in devices)) == (2, False)
     devices = discover(machine, paths("/dev/sda1"), f"count: 2, {paths('/dev/sda')}")
     assert [each.shares_hardware for each in devices] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("group", "lack"),
+    [
+        ("paths: [{path: /dev/here}]", None),
+        ("paths: [{path: /dev/here}, {path: /dev/gone, optional: true}]", None),
+        ("paths: [{path: /dev/gone*}]", "nothing matches /dev/gone*"),
+        ("paths: [{path: /dev/a, optional: true}, {path: /dev/b, optional: true}]", "nothing matches /dev/a or /dev/b"),
+        (
+            "paths: [{path: /dev/here}, {path: /dev/a, optional: true}, {path: /dev/b}]",
+            "nothing matches /dev/b. To go on without a path, give it `optional: true`",
+        ),
+        (DONGLE, None),
+        ("usb: [{vendor: '0403', product: '6001', serial: B}]", "no USB device is 0403:6001 with the serial 'B'"),
+        ("pci: [{class: '0c03'}]", None),
+        ("pci: [{vendor: '10de', class: '03'}]", "no PCI function has vendor 10de, class 03"),
+    ],
+)
+def test_a_group_that_gives_no_device_says_what_it_lacks(machine, group, lack):
+    machine.nodes("here")
+    machine.usb("1-2", 3, "A")
+    driver = machine.driver(f"{{{group}}}")
+    assert driver.empty_groups() == ([f"the entry it gives no device: {lack}"] if lack else [])
+    assert bool(driver.discover()) == (not lack)

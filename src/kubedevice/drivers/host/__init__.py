@@ -3,6 +3,7 @@
 `config` reads the file, and `flags` that plugin's flags and variables. `scan` matches the config against the node's
 files (`machine`) and sysfs (`hardware`), which gives units: hardware that is handed out as a whole. `driver` offers
 each unit `count` times and scans again when something changes, and `edits` says what a container gets.
+`suggest` goes the other way, from the machine to a first config, and only `kubedevice discover` loads it.
 """
 
 from kubedevice.drivers.host.driver import HostDevices

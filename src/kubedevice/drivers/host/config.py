@@ -1,6 +1,6 @@
 """Reads and checks the host driver's config.
 
-The keys are generic-device-plugin's, and `pci` and a group's three switches are ours.
+The keys are generic-device-plugin's, and `pci` and a group's four switches are ours.
 """
 
 import re
@@ -68,6 +68,7 @@ class Group(_Value, frozen=True):
     separate: bool | None = None
     children: bool | None = None
     any_user: bool | None = None
+    kernel_nodes: bool = False
 
 
 class Entry(_Value, frozen=True):
@@ -105,7 +106,7 @@ def read_entries(nodes: Iterable[Node]) -> tuple[Entry, ...]:
 
 
 def _group(node: Node) -> Group:
-    fields = node.fields("paths", "usb", "pci", "count", "separate", "children", "anyUser")
+    fields = node.fields("paths", "usb", "pci", "count", "separate", "children", "anyUser", "kernelNodes")
     kinds = [kind for kind in ("paths", "usb", "pci") if fields[kind].value]
     if not kinds:
         node.fail_if_strict("needs paths, usb or pci")
@@ -113,9 +114,9 @@ def _group(node: Node) -> Group:
         fields[kinds[1]].fail(f"cannot be in one group with {kinds[0]}")
     if (count := fields["count"].count()) > MOST_COPIES:
         fields["count"].fail(f"{count} is more than the limit of {MOST_COPIES}")
-    for switch in ("separate", "children"):
-        if fields[switch].value is not None and kinds != ["usb"]:
-            fields[switch].fail("applies only to a usb group")
+    for switch, kind in (("separate", "usb"), ("children", "usb"), ("kernelNodes", "paths")):
+        if fields[switch].value is not None and kinds != [kind]:
+            fields[switch].fail(f"applies only to a {kind} group")
     return Group(
         paths=tuple(map(_path, fields["paths"].items())),
         usb=tuple(map(_usb, fields["usb"].items())),
@@ -124,6 +125,7 @@ def _group(node: Node) -> Group:
         separate=fields["separate"].switch(),
         children=fields["children"].switch(),
         any_user=fields["anyUser"].switch(),
+        kernel_nodes=bool(fields["kernelNodes"].switch()),
     )
 
 

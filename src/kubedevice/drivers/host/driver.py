@@ -14,7 +14,7 @@ from kubedevice.drivers.host.config import Config, read_host_config
 from kubedevice.drivers.host.edits import edits_for
 from kubedevice.drivers.host.globs import compile_glob
 from kubedevice.drivers.host.machine import HostMounts, Machine
-from kubedevice.drivers.host.scan import Names, Unit, name_units, scan
+from kubedevice.drivers.host.scan import Names, Unit, empty_groups, name_units, scan
 from kubedevice.model.problems import InputError
 from kubedevice.sdk.api.devices import Device, Health
 from kubedevice.sdk.api.driver import Driver
@@ -124,6 +124,10 @@ class HostDevices(Driver):
                 for copy in range(unit.group.count)
             }
             return [self._device(name, unit, copy) for name, (unit, copy) in self._offered.items()]
+
+    def empty_groups(self) -> list[str]:
+        """Says why each group that gives no device does not."""
+        return list(empty_groups(self.config, Machine(*self._roots)))
 
     async def health(self, device: Device) -> Health:
         if device.name not in self._offered:

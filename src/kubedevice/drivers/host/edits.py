@@ -2,16 +2,18 @@
 
 import posixpath
 import stat
+import time
 from collections.abc import Iterator
 
 from kubedevice.drivers.host.config import PathMatch
-from kubedevice.drivers.host.hardware import link_name, nodes_below
+from kubedevice.drivers.host.hardware import link_name, nodes_below, seconds_connected, usb_children
 from kubedevice.drivers.host.machine import Machine, is_node
-from kubedevice.drivers.host.scan import Member, Unit
+from kubedevice.drivers.host.scan import Member, Unit, kernel_nodes
 from kubedevice.sdk.api.edits import DeviceNode, Edits, Mount
 from kubedevice.sdk.api.errors import DriverError
 
-_USB_CHILDREN = ("tty", "video4linux")
+_PROBE_SECONDS = 2.0
+"""After a USB device appears, its kernel drivers are loaded and make their nodes. Nothing tells when the last has."""
 
 
 def edits_for(unit: Unit, machine: Machine, *, over_dra: bool, needs_cdi: bool) -> Edits:
@@ -24,8 +26,12 @@ def edits_for(unit: Unit, machine: Machine, *, over_dra: bool, needs_cdi: bool) 
     any_user = over_dra if unit.group.any_user is None else unit.group.any_user
     children = over_dra if unit.group.children is None else unit.group.children
     further = [*_pci_nodes(unit, machine), *(_usb_children(unit) if children else ())]
+    members = [*unit.members, *(Member(path, PathMatch(path, permissions="rw")) for path in further)]
+    if unit.group.kernel_nodes:
+        taken = set(map(_container_path, members))
+        members += (each for each in kernel_nodes(unit.members, machine) if each.path not in taken)
     given: list[DeviceNode | Mount] = []
-    for member in (*unit.members, *(Member(path, PathMatch(path, permissions="rw")) for path in further)):
+    for member in members:
         match, inside = member.match, _container_path(member)
         mode = _mode(match.permissions) if any_user else None
         if match.type == "Mount":
@@ -67,7 +73,12 @@ def _resolved(member: Member, inside: str, mode: int | None, machine: Machine) -
 
 
 def _usb_children(unit: Unit) -> list[str]:
-    return [path for each in unit.usb_directories for kind, path in nodes_below(each) if kind in _USB_CHILDREN]
+    """Waits for those of a device that was just plugged in, since a running container gets no more nodes."""
+    for each in unit.usb_directories:
+        time.sleep(max(0, _PROBE_SECONDS - seconds_connected(each)))
+    if gone := [each.name for each in unit.usb_directories if not each.exists()]:
+        raise DriverError(f"the USB device at port {gone[0]} is gone")
+    return [path for each in unit.usb_directories for path in usb_children(each)]
 
 
 def _pci_nodes(unit: Unit, machine: Machine) -> Iterator[str]:

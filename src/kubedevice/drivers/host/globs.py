@@ -12,6 +12,10 @@ def is_glob(text: str) -> bool:
     return any(each in text for each in "*?[\\")
 
 
+def escape_glob(text: str) -> str:
+    return re.sub(r"[*?[\\]", r"\\\g<0>", text)
+
+
 def glob_problem(path: str) -> str:
     """Says why a path is not a valid glob, or nothing."""
     try:

@@ -135,9 +135,32 @@ def attributes_of(sys_root: Path, directory: Path) -> Attributes:
     return attributes
 
 
-def nodes_below(directory: Path) -> Iterator[tuple[str, str]]:
-    """The class and path of each node that drivers have made for a device, but not for those behind a hub or bridge."""
+def devices_below(directory: Path) -> Iterator[Path]:
+    """A device in sysfs and its parts, such as interfaces and nodes, but not the devices behind a hub or bridge."""
     for parent, directories, files in os.walk(directory):
         directories[:] = sorted(name for name in directories if not (_USB_PORT.fullmatch(name) or normal_bus_id(name)))
-        if "uevent" in files and (found := re.search(r"^DEVNAME=(.+)$", read_value(Path(parent, "uevent")), re.M)):
-            yield Path(parent).parent.name, f"/dev/{found[1]}"
+        if "uevent" in files:
+            yield Path(parent)
+
+
+def nodes_below(directory: Path) -> Iterator[tuple[Path, str]]:
+    """The sysfs directory and the path of each node that drivers have made for a device."""
+    for each in devices_below(directory):
+        if found := re.search(r"^DEVNAME=(.+)$", read_value(each / "uevent"), re.M):
+            yield each, f"/dev/{found[1]}"
+
+
+def usb_children(directory: Path) -> list[str]:
+    """A USB device's tty, video, input and hidraw nodes. What is paired with a Bluetooth adapter is not its own."""
+    return [
+        path
+        for place, path in nodes_below(directory)
+        if (place.parent.name in ("tty", "video4linux", "hidraw") or path.startswith("/dev/input/"))
+        and "bluetooth" not in place.relative_to(directory).parts
+    ]
+
+
+def seconds_connected(directory: Path) -> float:
+    """For how long a USB device has been plugged in. A kernel without power management does not tell."""
+    milliseconds = read_value(directory / "power/connected_duration")
+    return int(milliseconds) / 1000 if milliseconds.isdecimal() else float("inf")

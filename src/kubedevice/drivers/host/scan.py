@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from kubedevice.drivers.host.config import MOST_COPIES, Config, Group, PathMatch
 from kubedevice.drivers.host.hardware import (
@@ -30,7 +30,7 @@ from kubedevice.drivers.host.hardware import (
     usb_devices,
     usb_interface_above,
 )
-from kubedevice.drivers.host.machine import Machine, list_directory
+from kubedevice.drivers.host.machine import Machine, is_node, list_directory
 from kubedevice.drivers.sysfs import read_value
 
 
@@ -208,6 +208,34 @@ def scan(config: Config, machine: Machine, dra_only: bool, expands: bool = True)
     return units
 
 
+def empty_groups(config: Config, machine: Machine) -> Iterator[str]:
+    """Says of each group that gives no device what it lacks."""
+    plugged = usb_devices(machine.sys_root)
+    for entry in config.devices:
+        for number, group in enumerate(entry.groups, 1):
+            if lack := _lack(group, machine, plugged):
+                which = f"group {number} of " if len(entry.groups) > 1 else ""
+                yield f"{which}the entry {entry.name} gives no device: {lack}"
+
+
+def _lack(group: Group, machine: Machine, plugged: Sequence[UsbDevice]) -> str:
+    if group.usb:
+        ids = (
+            f"{it.vendor}:{it.product}" + (f" with the serial {it.serial!r}" if it.serial else "") for it in group.usb
+        )
+        is_found = any(device.matches(match) for match in group.usb for device in plugged)
+        return "" if is_found else f"no USB device is {' or '.join(ids)}"
+    if group.pci:
+        keys = (", ".join(f"{key} {value}" for key, value in to_builtins(each).items()) for each in group.pci)
+        return "" if pci_functions(machine.sys_root, group.pci) else f"no PCI function has {' or '.join(keys)}"
+    absent = [each for each in group.paths if not machine.glob(each.path)]
+    required = [each for each in absent if not each.optional]
+    if not required and len(absent) < len(group.paths):
+        return ""
+    lack = f"nothing matches {' or '.join(each.path for each in required or absent)}"
+    return lack + (". To go on without a path, give it `optional: true`" if len(absent) < len(group.paths) else "")
+
+
 def _zipped(matches: Sequence[tuple[PathMatch, Sequence[str]]]) -> list[tuple[Member, ...]]:
     """Pairs the paths' matches by position. A path with fewer starts over, up to its `limit`."""
     present = [(match, found) for match, found in matches if found or not match.optional]
@@ -229,7 +257,21 @@ def _path_units(entry: str, group: Group, machine: Machine, expands: bool) -> It
         attributes = {"path": naming[0].path, **(attributes_of(machine.sys_root, described) if described else {})}
         faults = filter(None, (_fault(each, statuses[each], machine, expands) for each in members))
         hardware = _hardware_of_paths(naming, reused, machine)
+        if group.kernel_nodes:
+            own = kernel_nodes([each for each in members if each not in reused], machine)
+            hardware = _distinct([*hardware, *(each.path for each in own)])
         yield Unit(entry, group, identity, attributes, members, fault=next(faults, ""), hardware=hardware)
+
+
+def kernel_nodes(members: Sequence[Member], machine: Machine) -> list[Member]:
+    """The nodes that the paths lead to, by the kernel's names. A sound card's control node brings the card's."""
+    found: dict[str, Member] = {}
+    for each in members:
+        if each.match.type == "Device" and is_node(machine.status(each.path)):
+            card = re.fullmatch(r"/dev/snd/controlC(\d+)", node := machine.resolve(each.path))
+            for path in (node, *(machine.glob(f"/dev/snd/*C{card[1]}D*") if card else ())):
+                found[path] = Member(path, PathMatch(path, permissions=each.match.permissions))
+    return list(found.values())
 
 
 def _fault(member: Member, status: os.stat_result | None, machine: Machine, expands: bool) -> str:
