@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -95,3 +97,28 @@ def test_the_same_config_serves_a_pod_over_the_device_plugin_api(tmp_path, confi
         served.process.kill()
         served.process.wait()
         print(served.log.read_text())
+
+
+def start_with_a_claim(name, driver, selector="true"):
+    request = {"name": "main", "exactly": {"deviceClassName": driver, "selectors": [{"cel": {"expression": selector}}]}}
+    claim = {"kind": "ResourceClaim", "metadata": {"name": name}, "spec": {"devices": {"requests": [request]}}}
+    kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "resource.k8s.io/v1", **claim}))
+    start(name, {"claims": [{"name": "it"}]}, resourceClaims=[{"name": "it", "resourceClaimName": name}])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/fuse"), reason="this machine has no /dev/fuse")
+def test_what_discover_prints_is_served_as_it_is(tmp_path, shell):
+    (config := tmp_path / "found.yaml").write_text(shell("discover").stdout)
+    with serving(tmp_path, DOMAIN, "--driver", config):
+        start_with_a_claim("found", DOMAIN, f'device.attributes["{DOMAIN}"].type == "fuse"')
+        assert inside("found", "stat -c %t:%T /dev/fuse") == "a:e5"
+        kubectl("delete", "pod/found", "resourceclaim/found")
+
+
+def test_the_guides_hook_runs_before_the_container(tmp_path):
+    guide = (Path(__file__).parents[2] / "docs/guide/runtimes.md").read_text()
+    (driver := tmp_path / "jumbo.py").write_text(re.search(r"```python\n(.*?)```", guide, re.S)[1])
+    with serving(tmp_path, "jumbo.example.com", "--driver", driver):
+        start_with_a_claim("jumbo", "jumbo.example.com")
+        assert "mtu 9000" in inside("jumbo", "ip link show lo")
+        kubectl("delete", "pod/jumbo", "resourceclaim/jumbo")
