@@ -5,9 +5,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from kubedevice.drivers.host import HostDevices
 from kubedevice.sdk.api.driver import attach
 from kubedevice.sdk.inventory import Inventory
 from kubedevice.system.tasks import Background
+from tests.support.hardware import FakeMachine
+from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
 NEVER = 3600
@@ -76,3 +79,23 @@ def test_without_inotify_the_periodic_scan_finds_changes(machine, monkeypatch, c
 
     asyncio.run(scenario())
     assert caplog.text.count("inotify failed") == 1
+
+
+@on_a_node
+async def test_a_node_that_comes_after_the_prepare_is_kept_for_the_holder(node, tmp_path):
+    machine = FakeMachine(tmp_path)
+    usb = machine.usb("1-2", 3, "A")
+    groups = "{usb: [{vendor: '0403', product: '6001'}]}", "{paths: [{path: /dev/input/event*}]}"
+    config = machine.driver(*groups, domain=node.driver_name).config
+
+    def driver():
+        return HostDevices(config, dev_root=machine.dev, sys_root=machine.sys)
+
+    pad = node.claim("pad", "it-a-0")
+    async with node.running(driver()) as kubelet:
+        assert not (await kubelet.prepare(pad)).error
+    machine.hid(usb, 5, "event")
+    async with node.running(driver()) as kubelet:
+        assert not (await kubelet.prepare(pad)).error
+        refused = await kubelet.prepare(node.claim("other", "it-input-event5-0"))
+    assert "needs the hardware /dev/input/event5, which is still held by the claim default/pad" in refused.error
