@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.deployed import NAMESPACE, deployed, driver_pods, name_of
 from tests.support.real import (
     EXAMPLES,
     create_pod,
@@ -198,6 +199,25 @@ def test_a_failure_of_the_driver_keeps_the_pod_from_starting(links):
     assert "File exists" in refusal("clash", "FailedCreatePodSandBox")
     delete_pods("clash")
     assert_is_back(address)
+
+
+def test_a_deployed_driver_that_is_away_while_the_pod_ends_brings_the_link_back():
+    with deployed(LINKS, "--driver", EXAMPLES / "links.py", "--driver-option=count=1"):
+        address = on_the_host()
+        ask_for_link("tenant")
+        wait_until_running("tenant")
+        assert_has_link("tenant", address)
+
+        # Its container goes, and with it the mounts that have not reached the node.
+        daemon_set = (*NAMESPACE, "daemonset", name_of(LINKS))
+        kubectl("patch", *daemon_set, "-p", json.dumps({"spec": {"template": {"spec": {"nodeSelector": {"a": "b"}}}}}))
+        wait_for("the driver to go", lambda: not driver_pods(LINKS))
+        kubectl("delete", "pod", "tenant", "--wait=false")
+        wait_for("the runtime to remove the namespace", lambda: not os.listdir("/var/run/netns"))
+        kubectl("rollout", "undo", *daemon_set)
+        wait_for("the pod to go", lambda: not get("pods")["items"])
+        assert_is_back(address)
+    wait_for("the driver to go", lambda: not driver_pods(LINKS))
 
 
 def cpuset(pod):

@@ -20,6 +20,7 @@ import kubedevice
 
 IMAGE = "localhost/kubedevice:latest"
 _PACKAGES = Path("/usr/local/lib/kubedevice")
+_TOOLS = ("ip", "nsenter")
 _UNUSED = {"test", "site-packages", "idlelib", "tkinter", "ensurepip", "lib2to3"}
 
 
@@ -49,8 +50,10 @@ def import_image():
 
 def _write_layer(path):
     python, busybox = Path(sys.executable).resolve(), shutil.which("busybox")
-    files = {python: python, **_standard_library(), **_packages()}
-    binaries = [python, *(each for each in files.values() if ".so" in each.suffixes)]
+    # The network example needs more than busybox's own. Its shell still takes those.
+    tools = {Path("/busybox", each): Path(shutil.which(each)) for each in _TOOLS}
+    files = {python: python, **_standard_library(), **_packages(), **tools}
+    binaries = [python, *tools.values(), *(each for each in files.values() if ".so" in each.suffixes)]
     needed = subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout
     libraries = {Path(each) for each in re.findall(r"(/\S+) \(0x", needed) if "site-packages" not in each}
     files |= {each: each for each in libraries} | {Path("/busybox/busybox"): busybox}
@@ -62,7 +65,7 @@ def _write_layer(path):
         layer.addfile(_member("tmp", mode=0o1777, type=tarfile.DIRTYPE))
         layer.addfile(_member("var/run", type=tarfile.SYMTYPE, linkname="/run"))
         layer.addfile(_member("bin/sh", type=tarfile.SYMTYPE, linkname="/busybox/busybox"))
-        for applet in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}:
+        for applet in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox", *_TOOLS}:
             layer.addfile(_member(f"busybox/{applet}", type=tarfile.SYMTYPE, linkname="busybox"))
 
 

@@ -19,7 +19,7 @@ from kubedevice.model.codec import encode
 from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import EXTENDED_RESOURCE, Release
-from kubedevice.sdk.api.driver import Driver, HostPath
+from kubedevice.sdk.api.driver import Driver, HostPath, nri_methods
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.sdk.state.grants import check_config_type
 from kubedevice.system.telemetry.probe_server import Address
@@ -114,6 +114,7 @@ class Installation:
             ("kubelet-dir", paths.kubelet_dir, usual.kubelet_dir),
             ("cdi-dir", paths.cdi_dir, usual.cdi_dir),
             ("plugin-directory", paths.device_plugins, usual.device_plugins),
+            ("nri-socket", paths.nri_socket, usual.nri_socket),
         )
         changed = (pods.literal(f"--{flag}={value}") for flag, value, default in choices if value != default)
         return [f"--api={settings.api}", *changed]
@@ -128,8 +129,8 @@ class Installation:
         if self.runtime_class:
             pod["runtimeClassName"] = self.runtime_class
 
-    def mounts(self, driver: str | None) -> list[HostPath]:
-        return [*kubelet_paths(self.paths, self.settings, driver), *self.host_paths]
+    def mounts(self, driver: str | None, pins_namespaces: bool = False) -> list[HostPath]:
+        return [*kubelet_paths(self.paths, self.settings, driver, pins_namespaces), *self.host_paths]
 
 
 def driver_objects(
@@ -143,6 +144,8 @@ def driver_objects(
     labels = pods.labels_for(driver.name.lower())
     metadata = {"name": name, "namespace": installation.namespace, "labels": labels}
     spec, files = _carried(spec)
+    if installation.settings.serves_device_plugin and (methods := nri_methods(driver)):
+        raise InputError(f"the driver {driver.name} has {methods[0]}(), which needs --api dra")
     needs = needs_of(driver, installation.host_paths, installation.paths, warn)
     installation = replace(installation, host_network=needs.host_network)
     arguments = [f"--driver={spec}", *(f"--driver-option={each}" for each in options)]
@@ -253,6 +256,6 @@ def _pod(driver: str, arguments: list[str], needs: PodRequirements, installation
     if needs.host_network:
         pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
     installation.place(pod)
-    mount_host_paths(pod, container, [*installation.mounts(driver), *needs.paths])
+    mount_host_paths(pod, container, [*installation.mounts(driver, needs.pins_namespaces), *needs.paths])
     mount_node_state(pod, container, installation.paths, installation.settings)
     return pod

@@ -122,10 +122,11 @@ _CONTAINERD_CONFIG = HostPath("/etc/containerd", type="DirectoryOrCreate", read_
 _ANY_POD_UID = "0" * 36
 
 
-def kubelet_paths(paths: NodePaths, settings: Settings, driver: str | None) -> Iterator[HostPath]:
+def kubelet_paths(paths: NodePaths, settings: Settings, driver: str | None, pins: bool = False) -> Iterator[HostPath]:
     """Lists the kubelet's and the runtime's directories that a driver needs.
 
-    Where the kubelet makes a directory it must be there, so that a wrong `--kubelet-dir` shows in the events.
+    Where the kubelet makes a directory it must be there, so that a wrong `--kubelet-dir` shows in the events. If the
+    driver `pins` network namespaces in its own, those mounts must reach the node to outlive its container.
     """
     if settings.serves_dra:
         yield HostPath(paths.registry, type="Directory")
@@ -140,7 +141,7 @@ def kubelet_paths(paths: NodePaths, settings: Settings, driver: str | None) -> I
         own = paths.dra_socket(driver, paths.instance_tag(driver, _ANY_POD_UID)).parent
     else:
         own = paths.driver_dir(driver)
-    yield HostPath(own, type="DirectoryOrCreate")
+    yield HostPath(own, type="DirectoryOrCreate", mount_propagation="Bidirectional" if pins else None)
     yield HostPath(paths.cdi_dir, type="DirectoryOrCreate")
 
 

@@ -24,7 +24,7 @@ from kubedevice.drivers.host.machine import IN_PLACE, HostMounts, is_below
 from kubedevice.drivers.nvidia import NvidiaGpus
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.problems import InputError
-from kubedevice.sdk.api.driver import Driver, HostPath
+from kubedevice.sdk.api.driver import Driver, HostPath, nri_methods
 from kubedevice.sdk.api.validation import expect, items
 from kubedevice.wire.paths import NodePaths
 
@@ -34,6 +34,7 @@ _IN_THE_FHS = ("/home", "/lib", "/media", "/mnt", "/opt", "/srv", "/usr/lib", "/
 """Linux's Filesystem Hierarchy Standard has these, so it is right to create one that a node lacks."""
 _WITHOUT_MOUNTS = ("/etc", "/lib", "/usr")
 _RUNTIME_DIRECTORIES = ("/run/containerd", "/var/run/containerd")
+_NETWORK_NAMESPACES = HostPath("/var/run/netns", type="DirectoryOrCreate", mount_propagation="HostToContainer")
 _SENSITIVE = ("/", "/etc", "/home", "/run", "/var", "/var/lib", "/var/run")
 
 
@@ -107,6 +108,7 @@ class PodRequirements:
     memory: str = "256Mi"
     paths: Sequence[HostPath] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    pins_namespaces: bool = False
 
 
 def needs_of(driver: Driver, given: Sequence[HostPath], node: NodePaths, warn: Warn) -> PodRequirements:
@@ -135,7 +137,17 @@ def needs_of(driver: Driver, given: Sequence[HostPath], node: NodePaths, warn: W
     if isinstance(driver, HostDevices):  # a subclass, which may also set hardware up
         looking = host_driver_needs(driver, given, node, warn)
         paths, env = [*paths, *looking.paths], looking.env
-    return PodRequirements(privileged=privileged, host_network=host_network, paths=paths, env=env)
+    if methods := nri_methods(driver):  # the directory, since the runtime makes its socket anew at each start
+        paths.append(HostPath(node.nri_socket.parent, type="DirectoryOrCreate"))
+    if has_sandboxes := any(each.startswith("sandbox_") for each in methods):
+        paths.append(_NETWORK_NAMESPACES)
+    return PodRequirements(
+        privileged=privileged,
+        host_network=host_network,
+        paths=paths,
+        env=env,
+        pins_namespaces=has_sandboxes and privileged,
+    )
 
 
 def _declared(given: Any, what: str) -> HostPath:

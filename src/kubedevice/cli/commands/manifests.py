@@ -95,6 +95,7 @@ def _installation(options: ManifestsOptions) -> Installation:
             _on_node("--kubelet-dir", served.kubelet_dir),
             (_on_node("--cdi-dir", served.cdi_dir),),
             _on_node("--plugin-directory", served.plugin_directory or NodePaths().device_plugins),
+            _on_node("--nri-socket", served.nri_socket),
         ),
         host_paths=list(map(_host_path, options.host_paths)),
         node_selector=dict(map(_label, options.node_labels)),
