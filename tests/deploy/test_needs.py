@@ -120,3 +120,25 @@ def test_run_serves_the_extended_resource(declaring, shell, tmp_path, api):
 def test_bad_declarations(declaring, lines, complaint):
     with pytest.raises(InputError, match=complaint):
         Printed(declaring(*lines))
+
+
+@pytest.mark.parametrize(
+    ("lines", "nri", "namespaces", "own"),
+    [
+        ((), False, None, None),
+        (("def adjust_container(self, grants, container): pass",), True, None, None),
+        (("def sandbox_started(self, grant, pod): pass",), True, "HostToContainer", "Bidirectional"),
+        (("def sandbox_stopping(self, grant, pod): pass", "privileged = False"), True, "HostToContainer", None),
+    ],
+)
+def test_only_a_driver_with_nri_gets_its_socket_and_the_pods_namespaces(declaring, lines, nri, namespaces, own):
+    mounts = {
+        each["mountPath"]: each.get("mountPropagation") for each in Printed(declaring(*lines)).container["volumeMounts"]
+    }
+    found = "/var/run/nri" in mounts, mounts.get("/var/run/netns"), mounts["/var/lib/kubelet/plugins/dice.example.com"]
+    assert found == (nri, namespaces, own)
+
+
+def test_a_driver_with_nri_is_not_deployed_as_a_device_plugin(declaring):
+    with pytest.raises(InputError, match=r"has adjust_container\(\), which needs --api dra"):
+        Printed(declaring("def adjust_container(self, grants, container): pass"), "--api=both")

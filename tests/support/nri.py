@@ -1,135 +1,104 @@
-"""An NRI plugin that records its calls, and a story that it hears alike from containerd and from our runtime."""
+"""A container runtime's NRI that a test works by hand, to see what a driver does."""
 
 import asyncio
-import contextlib
-import os
+from contextlib import asynccontextmanager
 
-from kubedevice.wire.nri import Cpuset, Event, Reply, serve_plugin
-from kubedevice.wire.ttrpc import Refusal
-from kubedevice.wire.values import WireError
-from tests.support.waiting import eventually
+from msgspec.structs import replace
+
+from kubedevice.system.tasks import Background
+from kubedevice.wire.nri import Container, Cpuset, Event, PluginClient, Sandbox
 
 
-class RecordingPlugin:
-    """`script` has, by event and pod or container name, a Reply, an error to raise, or a function to await."""
+class Runtime:
+    """Its sandboxes and containers outlast each `listening`, as across a restart."""
 
-    def __init__(self, socket, name="recorder", index="50", events=frozenset(Event), script=()):
-        self.socket, self.name, self.index, self.events, self.script = socket, name, index, events, dict(script)
-        self.calls, self.listings, self.ids, self.namespaces = [], [], {}, {}
+    def __init__(self, node, seconds=20):
+        self._node, self.seconds = node, seconds
+        self.sandboxes, self.containers, self.plugins = {}, {}, []
+        node.timings.nri_retry = node.timings.sandbox_check = 0.01
 
-    @contextlib.asynccontextmanager
-    async def connected(self):
-        """It connects again whenever it is dropped."""
+    @asynccontextmanager
+    async def listening(self):
+        async with Background() as background:
+            server = await asyncio.start_unix_server(
+                lambda *streams: background.start(self._serve(*streams)) and None, self._node.paths.nri_socket
+            )
+            try:
+                yield self
+            finally:
+                server.close()
 
-        async def serve():
-            while True:
-                with contextlib.suppress(WireError):
-                    await serve_plugin(self.socket, self.name, self, self.index)
-                await asyncio.sleep(0.05)
+    async def _serve(self, reader, writer):
+        plugin = PluginClient(reader, writer, self.seconds)
 
-        task, known = asyncio.create_task(serve()), len(self.listings)
+        async def greet():
+            await plugin.registered.wait()
+            await plugin.configure("test", "1")
+            self._update(await plugin.synchronize(self.sandboxes.values(), self.containers.values()))
+            self.plugins.append(plugin)
+
         try:
-            await eventually(lambda: len(self.listings) > known)
-            yield self
+            async with Background() as background:
+                background.start(greet())
+                await plugin.run()
         finally:
-            task.cancel()
-            await asyncio.wait([task])
+            self.plugins = [each for each in self.plugins if each is not plugin]
 
-    async def synchronize(self, pods, containers, seconds):
-        self.namespaces |= {each.name: each.network_namespace for each in pods if each.network_namespace}
-        self.ids |= {each.name: each.id for each in containers}
-        self.listings.append(({each.name: each for each in pods}, {each.name: each for each in containers}))
-        return self.script.get("Synchronize", dict)()
+    async def send(self, event, pod, container=None):
+        return [await each.send(event, pod, container) for each in self.plugins if event in each.events]
 
-    async def handle(self, event, pod, container, seconds):
-        if pod.network_namespace:
-            self.namespaces[pod.name] = pod.network_namespace
-        if container:
-            self.ids[container.name] = container.id
-            # In containerd, the state of a container that ends is a matter of timing.
-            is_ending = event in (Event.StopContainer, Event.RemoveContainer)
-            detail = container.name + f" {container.state.name} {container.cpuset.cpus}" * (not is_ending)
-        else:
-            told = {None: "untold", "": "host's"}.get(pod.network_namespace, "told")
-            detail = f"{told} {'there' if os.path.exists(self.namespaces.get(pod.name, '')) else 'absent'}"
-        self.calls.append((pod.name, f"{event.name} {detail}".strip()))
-        answer = self.script.get((event, (container or pod).name), Reply())
-        if isinstance(answer, Exception):
-            raise answer
-        return await answer() if callable(answer) else answer
+    def add_sandbox(self, name="pod", sandbox_id="", host_network=False):
+        """Without telling the plugins."""
+        path = self._node.paths.kubelet_dir / f"netns-{sandbox_id or name}"
+        if not host_network:
+            path.touch()
+        network = "" if host_network else str(path)
+        pod = Sandbox(
+            id=sandbox_id or name, uid=f"{name}-uid", namespace="default", name=name, network_namespace=network
+        )
+        self.sandboxes[pod.id] = pod
+        return pod
 
-    def of(self, pod):
-        return [call for name, call in self.calls if name == pod]
+    def drop_sandbox(self, pod):
+        del self.sandboxes[pod.id]
+        (self._node.paths.kubelet_dir / f"netns-{pod.id}").unlink(missing_ok=True)
 
+    async def run(self, *arguments, **options):
+        await self.send(Event.RunPodSandbox, pod := self.add_sandbox(*arguments, **options))
+        return pod
 
-def _life(name):
-    starting = ("Create", "UNKNOWN"), ("PostCreate", "CREATED"), ("Start", "CREATED"), ("PostStart", "RUNNING")
-    return [*(f"{verb}Container {name} {state}" for verb, state in starting), f"StopContainer {name}"]
+    async def stop(self, pod):
+        await self.send(Event.StopPodSandbox, replace(pod, network_namespace=None))
+        self.drop_sandbox(pod)
 
+    async def create(self, pod, name, prepared=None):
+        """A container with the devices of a prepare's result, as the plugins leave it."""
+        mounts = tuple(self._node.container(prepared).mounts) if prepared else ()
+        container = Container(id=name, sandbox_id=pod.id, name=name, mounts=mounts)
+        for reply in await self.send(Event.CreateContainer, pod, container):
+            by_path = {each.container_path: each for each in (*container.mounts, *reply.mounts)}
+            container = replace(container, mounts=tuple(by_path.values()), cpuset=_merged(container, reply.cpuset))
+            self._update(reply.updates)
+        self.containers[name] = container
+        return container
 
-_RUN = "RunPodSandbox told there"
-STORY = {
-    "listed": [True, "RUNNING"],
-    "plain": [_RUN, *_life("init"), *_life("main"), "StopPodSandbox untold there"],
-    "host": ["RunPodSandbox host's absent", *_life("host"), "StopPodSandbox untold absent"],
-    "no-sandbox": [_RUN, "StopPodSandbox told there", "RemovePodSandbox told there"],
-    "no-container": [_RUN, _life("no-container")[0], "StopContainer no-container", "RemoveContainer no-container"],
-    "pinned": [_RUN, _life("pinned")[0], "PostCreateContainer pinned CREATED 1"],
-    "slow": [_RUN, _life("slow")[0]],
-    "CPUs of slow": "",
-}
+    async def end(self, name):
+        container = self.containers.pop(name)
+        for reply in await self.send(Event.StopContainer, self.sandboxes[container.sandbox_id], container):
+            self._update(reply.updates)
 
+    def cpus(self):
+        return {name: each.cpuset.cpus for name, each in self.containers.items()}
 
-async def story(node):
-    """Returns what a plugin hears, as in STORY, and the plugin.
-
-    `node` has a `socket`, and can `create` a pod, wait until it is `running`, `delete` it and tell its `cpus`.
-    """
-
-    async def hang():
-        await asyncio.sleep(3)
-        return Reply(cpuset=Cpuset("0"))
-
-    script = {
-        (Event.StopPodSandbox, "plain"): Refusal("no"),
-        (Event.RunPodSandbox, "no-sandbox"): Refusal("no"),
-        (Event.CreateContainer, "no-container"): Refusal("no"),
-        (Event.CreateContainer, "pinned"): Reply(cpuset=Cpuset("1")),
-        (Event.CreateContainer, "slow"): hang,
-    }
-    await node.create("early", "early")
-    await node.running("early")
-    async with RecordingPlugin(node.socket, script=script).connected() as plugin:
-        [(pods, containers)] = plugin.listings
-        heard = {"listed": [os.path.exists(pods["early"].network_namespace), containers["early"].state.name]}
-        await node.create("plain", "main", initContainers=["init"])
-        await node.create("host", "host", hostNetwork=True)
-        troubled = "no-sandbox", "no-container", "pinned"
-        for name in troubled:
-            await node.create(name, name)
-            await eventually(lambda name=name: len(plugin.of(name)) >= len(STORY[name]), 60)
-            heard[name] = plugin.of(name)[: len(STORY[name])]
-        for name in ("plain", "host"):
-            await node.running(name)
-        await node.delete("plain", "host", "early", *troubled)
-        for name in ("plain", "host"):
-            # A real kubelet removes what has ended at its leisure.
-            heard[name] = [each for each in plugin.of(name) if not each.startswith("Remove")]
-        await node.create("slow", "slow")
-        await node.running("slow")
-        await eventually(lambda: len(plugin.listings) == 2)
-        heard |= {"slow": plugin.of("slow")[:2], "CPUs of slow": await node.cpus("slow")}
-        await node.delete("slow")
-    return heard, plugin
+    def _update(self, updates):
+        for name, cpuset in updates.items():
+            self.containers[name] = replace(self.containers[name], cpuset=_merged(self.containers[name], cpuset))
 
 
-def manifest(name, container, initContainers=(), **spec):
-    image = {"image": "localhost/busybox:test"}
-    spec |= {
-        "nodeName": "node-1",
-        "containers": [{"name": container, **image}],
-        "initContainers": [{"name": each, "command": ["true"], **image} for each in initContainers],
-        "automountServiceAccountToken": False,
-        "terminationGracePeriodSeconds": 1,
-    }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+def _merged(container, change):
+    return Cpuset(change.cpus or container.cpuset.cpus, change.mems or container.cpuset.mems)
+
+
+def can_start(container):
+    """As runc finds: nothing is below /dev/null."""
+    return not any(each.host_path.startswith("/dev/null/") for each in container.mounts)

@@ -80,7 +80,8 @@ class Peer:
         self._calls[number] = answer = asyncio.get_running_loop().create_future()
         try:
             if self._send(self._channel, number, _REQUEST, request.SerializeToString()):
-                envelope = await asyncio.wait_for(answer, timeout)
+                async with asyncio.timeout(timeout):
+                    envelope = await answer
         except TimeoutError:
             raise WireError(f"{method} got no answer within {timeout:g} s") from None
         finally:

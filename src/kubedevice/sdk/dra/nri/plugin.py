@@ -72,7 +72,8 @@ class NriPlugin:
             live = (each for each in containers if each.state is not State.STOPPED)
             known = [self._container(each, by_id.get(each.sandbox_id) or Sandbox(id="")) for each in live]
             try:
-                updates = await asyncio.wait_for(self._adjuster.synchronize(known), seconds * _SHARE)
+                async with asyncio.timeout(seconds * _SHARE):
+                    updates = await self._adjuster.synchronize(known)
             except TimeoutError:
                 log.warning("%s", _too_slow(seconds))
         log.info("the container runtime has registered %s through NRI", self._name)
@@ -183,7 +184,8 @@ class NriPlugin:
 
     async def _wait(self, event: asyncio.Event) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(event.wait(), self._context.settings.timings.nri_wait)
+            async with asyncio.timeout(self._context.settings.timings.nri_wait):
+                await event.wait()
 
 
 def _too_slow(seconds: float) -> str:
