@@ -1,8 +1,7 @@
 """Network cards whose bandwidth several pods share, each through a port with an address of its own.
 
 The cards are simulated: a port is a symbolic link from its address to its grant, under `--driver-option root=DIR`.
-A real driver would create the interface in the node's network (`host_network = True`), and hand it over with
-`Edits(network_devices=...)`.
+links.py shows how to move a real link into the pod.
 """
 
 import ipaddress
