@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.array import array, diary
 from tests.support.command import EXAMPLES
 
 DRIVER = """
@@ -88,3 +89,10 @@ def test_the_path_that_emptied_a_group_is_named(shell):
         done = shell("discover", *given)
         assert "group 2 of the entry kit gives no device: nothing matches /dev/no\\x1b." in done.stderr
         assert (done.returncode, "1 device" in done.stdout) == (0, True)
+
+
+def test_a_controllers_pools_are_listed_and_nothing_is_bound(shell):
+    text = shell("discover", "--driver", array(shell.directory, nodes="Nodes(labels='rack in (a,b)')")).stdout
+    assert "# array.example.com: 2 devices" in text
+    assert "#   in the pool shelf, for nodes with rack In a b" in text
+    assert diary(shell.directory) == []

@@ -75,6 +75,10 @@ def _listing(driver: str, classes: list[str], devices: list[dict[str, Any]]) -> 
 
 
 def _details(device: dict[str, Any]) -> Iterator[str]:
+    if "pool" in device:  # a controller's
+        requirements = (each for group in device["nodes"].values() for each in group)
+        reach = ", ".join(" ".join((it["key"], it["operator"], *it.get("values", ()))) for it in requirements)
+        yield f"  in the pool {device['pool']}, for {f'nodes with {reach}' if reach else 'all nodes'}"
     for name, attribute in device.get("attributes", {}).items():
         for value in attribute.values():
             yield f"  {name}: {str(value).lower() if isinstance(value, bool) else value}"
