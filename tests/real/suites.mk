@@ -13,6 +13,7 @@ endef
 
 # The longest come first.
 $(eval $(call suite,nri,,test_nri.py))
+$(eval $(call suite,controller,--gates $(ALPHA),test_controller.py))
 $(eval $(call suite,serve,--gates $(HEALTH),test_serve.py test_health.py test_api.py))
 $(eval $(call suite,recovery,--gates $(ALPHA),test_recovery.py))
 $(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_scheduler.py test_validation.py))
@@ -37,6 +38,7 @@ $(eval $(call suite,nvidia,--gates DRAExtendedResource=true,test_nvidia.py))
 $(eval $(call suite,silence,,test_silence.py))
 $(eval $(call suite,host,,test_host.py test_overlap.py test_control_plane_upgrade.py -k 'not partition'))
 $(eval $(call suite,overlap,--gates DRAPartitionableDevices=true,test_overlap.py -k 'not renamed'))
+$(eval $(call suite,controller-no-gates,,test_controller.py -k 'attached or reached'))
 $(eval $(call suite,no-cdi,--no-cdi,test_no_cdi.py))
 $(eval $(call suite,tutorial,,test_tutorial.py test_nri_runtime.py))
 $(eval $(call suite,deploy,,test_usage.py test_deploy.py))

@@ -19,6 +19,7 @@ from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "rich", "cel_expr_python", "re2"}
+POOLS = {f"kubedevice.sdk.{each}" for each in ("api.controller", "controller", "dra.pools", "state.attachments")}
 MAIN = """
 import atexit, sys
 from kubedevice.cli import main
@@ -84,6 +85,7 @@ async def test_the_dice_are_served_quietly_and_lightly_and_outlast_the_process(n
         modules, errors = await process.communicate()
     assert (process.returncode, errors) == (0, b"")
     assert HEAVY.intersection(modules.decode().split()) == set()
+    assert POOLS.intersection(modules.decode().split()) == set()
     assert not list(node.paths.kubelet_dir.rglob("*.sock"))
     container = node.container(result)
     assert container.env == {"DIE": "die-2"}

@@ -67,7 +67,7 @@ class ControllerManager:
             f"{controller.name.lower()}-controller",
             self.identity or f"{socket.gethostname()}-{os.urandom(4).hex()}",
             self.lease_seconds,
-            on_waiting=self._stand_by,
+            on_waiting=self._ready.set,
             on_deadline=self.on_deadline,
             has_stopped=lambda: not self._calls,
         )
@@ -78,6 +78,7 @@ class ControllerManager:
                 await self.inventory.scan()
             except DriverError as error:
                 raise DriverError(f"the controller {controller.name} cannot start: {error}") from error
+            self._scanned_at = time.monotonic()
             background = await stack.enter_async_context(Background())
             background.start(self._elect())
             background.start(self._watch_devices())
@@ -100,10 +101,6 @@ class ControllerManager:
                 log.debug("cannot tell whether the attachments have settled: %s", error)
             await asyncio.sleep(backoff(tries, 0.01, 0.5))
 
-    def _stand_by(self) -> None:
-        self.inventory.pools = None
-        self._ready.set()
-
     async def _watch_devices(self) -> None:
         """Once for all terms, since one in a thread cannot be stopped."""
         await self._has_led.wait()
@@ -119,6 +116,8 @@ class ControllerManager:
 
     async def _lead(self) -> None:
         self._has_led.set()
+        if self._ready.is_set() or time.monotonic() - self._scanned_at > self.lease_seconds:
+            self.inventory.pools = None  # we have waited for another leader, or for the API server
         for failures in count(1):
             try:
                 await self._work()

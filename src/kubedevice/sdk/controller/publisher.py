@@ -14,7 +14,8 @@ from kubedevice.model.releases import PARTITIONS
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.controller.pools import Reach, ValidPool, node_selector
-from kubedevice.sdk.resourceslice.desired import Content, DesiredDevices, ServerFeatures
+from kubedevice.sdk.resourceslice.desired import Content, DesiredDevices, ServerFeatures, listed
+from kubedevice.sdk.resourceslice.devices import ValidDevice
 from kubedevice.sdk.resourceslice.publisher import (
     BOUND_ANNOTATION,
     NAMESPACE_ANNOTATION,
@@ -68,21 +69,25 @@ def pool_slices(
     driver: str, pool: DesiredPool, features: ServerFeatures, held: Collection[str], namespace: str
 ) -> tuple[list[Content], list[str]]:
     """The pool's slices, and a message for each way in which they fall short."""
-    slices, notes = wanted_slices(driver, pool.devices, features, held)
-    selectors = pool.selectors
-    if not pool.is_per_device:
-        slices = [replace(each, node_selector=next(iter(selectors.values()), None)) for each in slices]
-    elif PARTITIONS in features.gates:
-        slices = [_with_own_selectors(each, selectors) for each in slices]
+    notes = []
+    if pool.is_per_device and PARTITIONS not in features.gates:
+        pool, left_out = _with_one_selector(pool)
+        notes.append(
+            f"the cluster lacks the feature gate {PARTITIONS.name}, so devices that other nodes reach than the first "
+            f"are left out, and need pools of their own: {listed(left_out)}"
+        )
+    slices, shortfalls = wanted_slices(driver, pool.devices, features, held)
+    if pool.is_per_device:
+        slices = [_with_own_selectors(each, pool.selectors) for each in slices]
     else:
-        slices = [part for each in slices for part in _by_selector(each, selectors)] or slices
+        slices = [replace(each, node_selector=next(iter(pool.selectors.values()), None)) for each in slices]
     bound = {each.entry.name for each in pool.devices.devices if each.device.binding_conditions}
 
     def annotated(content: Content) -> Content:
         names = ",".join(each.name for each in content.devices if each.name in bound)
         return replace(content, annotations={NAMESPACE_ANNOTATION: namespace, BOUND_ANNOTATION: names})
 
-    return list(map(annotated, slices)), notes
+    return list(map(annotated, slices)), notes + shortfalls
 
 
 def _with_own_selectors(content: Content, selectors: Mapping[str, NodeSelector | None]) -> Content:
@@ -92,12 +97,16 @@ def _with_own_selectors(content: Content, selectors: Mapping[str, NodeSelector |
     return replace(content, devices=tuple(devices), per_device_node_selection=bool(content.devices))
 
 
-def _by_selector(content: Content, selectors: Mapping[str, NodeSelector | None]) -> list[Content]:
-    """Without the gate a device has no selector of its own. It then has no counters either, so any slice will do."""
-    groups = defaultdict(list)
-    for each in content.devices:
-        groups[selectors[each.name]].append(each)
-    return [replace(content, devices=tuple(group), node_selector=selector) for selector, group in groups.items()]
+def _with_one_selector(pool: DesiredPool) -> tuple[DesiredPool, list[ValidDevice]]:
+    """The devices with the first one's selector, and the others.
+
+    A slice for each selector would not do. A pool is incomplete to a node that sees only some of its slices, and the
+    scheduler then fails the claims that ask for all devices there.
+    """
+    first = next(iter(pool.selectors.values()))
+    kept = {name: each for name, each in pool.selectors.items() if each == first}
+    devices = replace(pool.devices, devices=[each for each in pool.devices.devices if each.entry.name in kept])
+    return DesiredPool(devices, kept), [each for each in pool.devices.devices if each.entry.name not in kept]
 
 
 class _Leader(Struct, frozen=True):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from kubedevice.kube import Client
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.sdk.api.devices import Device
-from kubedevice.sdk.api.driver import Proxy
+from kubedevice.sdk.api.driver import Proxy, overrides
 from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.state.grants import results_of
@@ -44,6 +44,12 @@ class DeviceFinder:
 
     def is_remote(self, pool: str) -> bool:
         return pool != self._context.node_name and not isinstance(self._context.driver, Proxy)
+
+    async def held(self) -> list[Grant]:
+        """What the node holds by the controller's records. A driver that shows no sign of such pools does not ask."""
+        if "_pools" not in vars(self) and overrides(self._context.driver, "discover"):
+            return []
+        return [each.grant for each in await self._pools.held()]
 
     async def hold(self, grant: Grant) -> None:
         await self._pools.hold(grant)

@@ -19,7 +19,14 @@ from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.dra.claim_status import status_of
 from kubedevice.sdk.resourceslice.publisher import BOUND_ANNOTATION, NAMESPACE_ANNOTATION
-from kubedevice.sdk.state.attachments import Attachment, AttachmentPhase, attachment_in, held_by, lease_name
+from kubedevice.sdk.state.attachments import (
+    Attachment,
+    AttachmentPhase,
+    attachment_in,
+    held_by,
+    lease_labels,
+    lease_name,
+)
 from kubedevice.system.tasks import backoff
 
 _Key = tuple[str, str]
@@ -108,6 +115,17 @@ class RemotePools:
         except ApiError as error:
             if grant.device.binding_conditions or not isinstance(error, Forbidden):
                 raise DriverError(f"cannot release the attachment of {grant.device.name}: {error}") from error
+
+    async def held(self) -> list[Attachment]:
+        """Those whose records name this node as their holder. None do where it may not list them."""
+        selector = ",".join(map("=".join, lease_labels(self._driver, self._node).items()))
+        try:
+            leases = await self._client.list(Lease, self._client.default_namespace, label_selector=selector)
+        except Forbidden:
+            return []
+        except ApiError as error:
+            raise DriverError(f"cannot list the attachments of {self._node}: {error}") from error
+        return [attachment_in(each) for each in leases if each.spec.holder_identity == self._node]
 
     async def _ready(self, claim: ResourceClaim, result: DeviceResult, listed: _Listed, deadline: float) -> Device:
         key = result.pool, result.device

@@ -1,5 +1,6 @@
 """Repairs what a reboot, a damaged checkpoint or a forgetful kubelet has left, by looking at the claims."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -13,6 +14,7 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError, Taken, message_of
+from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.claim_status import report_status
 from kubedevice.sdk.dra.finder import DeviceFinder, Find
@@ -55,7 +57,7 @@ class Recovery:
     def __init__(self, context: DriverContext, client: Client, finder: DeviceFinder) -> None:
         self._driver, self._node, self._state = context.driver.name, context.node_name, context.state
         self._client = client
-        self._finder = finder
+        self._finder, self._timings = finder, context.settings.timings
         self._kubelet_state = context.paths.kubelet_dir / FILE_NAME
         self.gc = GarbageCollector(context.state, self, context.settings.timings)
 
@@ -89,6 +91,25 @@ class Recovery:
             if prepared := self._state.get(uid):
                 return api_of(prepared.claim) is Api.DRA and await self._review(prepared) is None
             return False
+
+    async def keep_releasing_attachments(self) -> None:
+        """Of claims whose checkpoint is lost, as on a node that was installed anew. No unprepare would do that."""
+        while True:
+            try:
+                for grant in await self._finder.held():
+                    await self._release_if_forgotten(grant)
+            except (DriverError, OSError) as error:
+                log.warning("cannot look for attachments that no claim holds: %s", error)
+            await asyncio.sleep(self._timings.gc_interval)
+
+    async def _release_if_forgotten(self, grant: Grant) -> None:
+        uid = grant.claim.uid if grant.claim else ""
+        async with self._state.lock(uid):
+            if self._state.get(uid) or safe_token(uid) in self._state.unknown():
+                return
+            if (known := self._kubelet_claims()) is not None and uid.encode() not in known:
+                await self._finder.release(grant)
+                log.info("released the attachment of %s, which no claim on this node holds", grant.device.name)
 
     def covers(self, prepared: PreparedClaim) -> bool:
         return api_of(prepared.claim) is Api.DRA

@@ -48,6 +48,7 @@ class DraService:
         self._background = context.background
         self._recovery = Recovery(context, client, self._finder)
         context.background.start(self._recovery.gc.run(at_once=True))
+        context.background.start(self._recovery.keep_releasing_attachments())
         binder = Binder(context, client, self._recovery, self._finder)
         context.inventory.listeners.append(binder.follow_devices)
         binder.follow_devices()

@@ -14,15 +14,18 @@ from enum import StrEnum
 import msgspec
 from msgspec.structs import replace
 
+from kubedevice.model import names
 from kubedevice.model.core import Lease
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
 from kubedevice.sdk.state import checkpoint
-from kubedevice.sdk.state.prepared import Phase, PreparedClaim, PreparedDevice
+from kubedevice.sdk.state.prepared import Phase, PreparedClaim, PreparedDevice, safe_token
 
 FORMAT = 1
 DRIVER_LABEL = "kubedevice.io/attachment-of"
+NODE_LABEL = "kubedevice.io/attached-to"
+"""The node's name, or a digest of one that no label could hold."""
 RECORD_ANNOTATION = "kubedevice.io/attachment"
 NODE_ANNOTATION = "kubedevice.io/node"
 """For admission policies, which cannot read JSON."""
@@ -65,9 +68,13 @@ def lease_name(driver: str, pool: str, device: str) -> str:
     return f"{device}.{hashlib.sha256(f'{driver}/{pool}/{device}'.encode()).hexdigest()[:20]}"
 
 
+def lease_labels(driver: str, node: str) -> dict[str, str]:
+    return {DRIVER_LABEL: driver.lower(), NODE_LABEL: safe_token(node) if names.label_value(node) else node}
+
+
 def new_lease(driver: str, attachment: Attachment) -> Lease:
     name = lease_name(driver, attachment.grant.pool, attachment.grant.device.name)
-    return with_attachment(Lease(ObjectMeta(name, labels={DRIVER_LABEL: driver.lower()})), attachment)
+    return with_attachment(Lease(ObjectMeta(name, labels=lease_labels(driver, attachment.node))), attachment)
 
 
 def with_attachment(lease: Lease, attachment: Attachment) -> Lease:
