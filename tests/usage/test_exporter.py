@@ -9,14 +9,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
-from kubedevice.model.slices import ResourceSlice
+from kubedevice.model.slices import DeviceClass, ResourceSlice
 from kubedevice.system.tasks import Background
 from kubedevice.system.telemetry.probe_server import Address
 from kubedevice.usage.exporter import STALE_SECONDS, Exporter
 from kubedevice.usage.sources import NodeAccess
 from kubedevice.wire.pod_resources import ClaimedDevice
 from tests.support.api import running_api
-from tests.support.manifests import device, gpus, holding, pod, resource_slice
+from tests.support.manifests import DRIVER, device, device_class, gpus, holding, pod, resource_slice, selectors
 from tests.support.proxy import proxying
 from tests.support.waiting import eventually
 from tests.usage.samples import GPU, HOSTILE, claiming, plugged
@@ -105,6 +105,22 @@ async def test_slices_add_labels_and_idle_devices(kubelet, exporting, tmp_path):
         "dra_mig_device_uuid": "MIG-m",
     }
     assert (idle[0]["UUID"], "pod" in idle[0], idle[1]) == ("GPU-idle", False, 0)
+
+
+async def test_a_device_has_one_series_however_many_classes_select_it(kubelet, exporting, tmp_path):
+    def below(name, limit):
+        return device_class(name, selectors=selectors(f'device.attributes["{DRIVER}"].size < {limit}'))
+
+    kubelet.listed = [claiming("p", "d-0")]
+    async with running_api() as (server, client), kubelet.running():
+        server.write_kubeconfig(tmp_path / "kubeconfig")
+        await client.create_whole(ResourceSlice, resource_slice([device(f"d-{i}", {"size": i}) for i in range(3)]))
+        for each in (below("tiny", 1), below("small", 2)):
+            await client.create_whole(DeviceClass, each)
+        async with exporting() as scraper:
+            for name in ("device_info", "device_held"):
+                found = await scraper.until(name, lambda found: len(found) > 1)
+                assert [labels.get("device_class") for labels, _ in found] == ["small,tiny", "small", None]
 
 
 async def test_outlasts_the_kubelet(kubelet, exporting):

@@ -51,6 +51,8 @@ def _device_labels(device: DeviceUse) -> dict[str, str]:
         "dra_driver_name": device.driver,
         "dra_pool_name": device.pool,
         "dra_device_name": device.name,
+        # One value for all of them, since a series for each class would count the device several times in a sum.
+        "device_class": ",".join(device.device_classes),
     }
     if device.driver == _NVIDIA and (minor := re.match("gpu-([0-9]+)", device.name)):
         labels["device"] = f"nvidia{minor[1]}"

@@ -13,7 +13,7 @@ from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.usage.devices import UNHEALTHY, DeviceId, DeviceUse, Holder, State, doubted, in_order
-from kubedevice.usage.published import dra_devices
+from kubedevice.usage.published import classes_of, dra_devices
 from kubedevice.wire.pod_resources import ClaimedDevice, PluginDevices, PodResources
 
 _REPLICA = re.compile(r"(.+)(?:::|/vgpu)([0-9]+)", re.DOTALL)
@@ -101,8 +101,9 @@ def _claimed_devices(node: str, pods: Sequence[PodResources], objects: NodeObjec
     inventory.hold(node, Allocation(DeviceAllocation(results)))
     holders = {id: _holders(each) for id, each in found.items()}
     devices = dra_devices(inventory, holders, dict.fromkeys(found, node), idle)
-    # We see only the node's own slices, so the device may well be in another.
-    return [each if each.published else replace(each, published=True) for each in devices]
+    classes = classes_of(inventory)
+    # We see only the node's own slices, so a device that none of them has may well be in another.
+    return [replace(each, published=True, device_classes=classes.get(each.id, ())) for each in devices]
 
 
 def _ids(devices: Iterable[ClaimedDevice]) -> Iterator[DeviceId]:

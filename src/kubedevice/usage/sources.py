@@ -9,8 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from kubedevice.allocator import Inventory
 from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch, NotFound, connect
 from kubedevice.model.claims import Allocation, DeviceAllocation, DeviceResult, ResourceClaim
@@ -22,7 +20,7 @@ from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.system.tasks import Background, backoff
 from kubedevice.usage.devices import DeviceUse, Usage
 from kubedevice.usage.node import Listing, NodeObjects, node_devices, unlisted_claims
-from kubedevice.usage.published import classes_of, partitions_of, resources_of
+from kubedevice.usage.published import partitions_of, resources_of
 from kubedevice.wire.pod_resources import VERSIONS, PodResources, PodResourcesClient
 from kubedevice.wire.values import WireError
 
@@ -224,9 +222,8 @@ async def usage_on_node(access: NodeAccess) -> Usage:
     for each in devices:
         if each.driver and each.holders:
             inventory.hold(each.id, Allocation(DeviceAllocation((DeviceResult("", *each.id),))))
-    classes = classes_of(inventory)
     return Usage(
-        [replace(each, device_classes=classes.get(each.id, ())) for each in devices],
+        devices,
         unlisted if listing.allocatable is None else [],
         partitions=partitions_of(inventory),
         classes=resources_of(inventory),
