@@ -23,6 +23,20 @@ def legacy_findings(manifests: list[Manifest]) -> Iterator[Finding]:
             yield manifest.finding(problem, is_error=code in (Code.REFERENCE, Code.SELECTOR), code=code)
 
 
+def legacy_configs(obj: Object) -> Iterator[tuple[FieldPath, str, object, tuple[str, ...]]]:
+    """The vendor parameters in an object: their place, their driver, themselves, and the requests that they are for."""
+    if isinstance(obj, v1alpha2.ResourceClassParameters):
+        for index, each in enumerate(obj.vendor_parameters):
+            yield ("vendorParameters", index, "parameters"), each.driver_name, each.parameters, ()
+    elif isinstance(obj, v1alpha2.ResourceClaimParameters):
+        for index, entry in enumerate(obj.driver_requests):
+            names = tuple(map(str, range(len(entry.requests))))
+            yield ("driverRequests", index, "vendorParameters"), entry.driver_name, entry.vendor_parameters, names
+            for position, request in enumerate(entry.requests):
+                path = ("driverRequests", index, "requests", position, "vendorParameters")
+                yield path, entry.driver_name, request.vendor_parameters, (str(position),)
+
+
 def _problems(obj: Object, catalog: ParameterIndex) -> Iterator[tuple[Code, Problem]]:
     match obj:
         case v1alpha2.ResourceClaim():

@@ -2,11 +2,11 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kubedevice.analysis.inputs import checked_namespace, uses_legacy
 from kubedevice.analysis.lint_checks import check
@@ -17,11 +17,14 @@ from kubedevice.manifests.codes import Code
 from kubedevice.manifests.directories import VENDORED, has_input_name
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding, Origin, lines_of
-from kubedevice.manifests.loader import Manifests, read_manifests
+from kubedevice.manifests.loader import Manifest, Manifests, read_manifests
 from kubedevice.manifests.selection import Selected, is_excluded, read_selected, select
 from kubedevice.manifests.skipped import Skip, Skipped, summarize
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.problems import InputError, did_you_mean, quoted
+
+if TYPE_CHECKING:
+    from kubedevice.drivers.configs import ConfigCheck
 
 _COMMAND = "kubedevice lint"
 
@@ -76,9 +79,10 @@ def lint_paths(
     configuration: Configuration,
     ignore: Collection[Code],
     exclude: Sequence[str],
+    drivers: Sequence["ConfigCheck"] = (),
 ) -> Report:
     """Checks files and directories. Raises InputError if there is nothing to check."""
-    whole = lint(read_selected(_select_once(arguments, exclude), _COMMAND), namespace, configuration)
+    whole = lint(read_selected(_select_once(arguments, exclude), _COMMAND), namespace, configuration, drivers)
     report = whole.without(ignore)
     if not report.objects and all(each.code in (Code.EMPTY, Code.UNRENDERED) for each in report.findings):
         causes = [*map(str, whole.findings), *summarize(report.skipped)]
@@ -87,15 +91,20 @@ def lint_paths(
 
 
 def lint_changed(
-    paths: Sequence[str], namespace: str, configuration: Configuration, ignore: Collection[Code], exclude: Sequence[str]
+    paths: Sequence[str],
+    namespace: str,
+    configuration: Configuration,
+    ignore: Collection[Code],
+    exclude: Sequence[str],
+    drivers: Sequence["ConfigCheck"] = (),
 ) -> Report:
     """Checks the files of a commit, which need not be manifests, as part of the current directory."""
     changed = [_as_changed(path, exclude) for path in paths]
-    report = lint(read_selected(changed, _COMMAND), namespace, configuration)
+    report = lint(read_selected(changed, _COMMAND), namespace, configuration, drivers)
     has_errors = any(each.code is not Code.UNRENDERED for each in report.findings)
     if has_errors or any(each.code is Code.REFERENCE for each in report.warnings):
         # Only now is it worth reading the files that did not change.
-        report = _lint_in_repository(changed, namespace, configuration, exclude)
+        report = _lint_in_repository(changed, namespace, configuration, exclude, drivers)
     # Otherwise no change to a chart could be committed.
     unrendered = [each for each in report.findings if each.code is Code.UNRENDERED]
     findings = [each for each in report.findings if each.code is not Code.UNRENDERED]
@@ -103,16 +112,20 @@ def lint_changed(
 
 
 def _lint_in_repository(
-    changed: Sequence[Selected | Skipped], namespace: str, configuration: Configuration, exclude: Sequence[str]
+    changed: Sequence[Selected | Skipped],
+    namespace: str,
+    configuration: Configuration,
+    exclude: Sequence[str],
+    drivers: Sequence["ConfigCheck"],
 ) -> Report:
     """Reports on the changed files alone. The others may define what they name, or take one of them as a patch."""
     names = {each.path for each in changed}
     hidden = sorted({str(each) for name in names for each in Path(name).parents if _is_hidden_directory(each)})
     others = [each for each in _select_once([".", *hidden], exclude) if each.path not in names]
     files = list(read_selected([*changed, *others], _COMMAND))
-    whole = lint(files, namespace, configuration)
+    whole = lint(files, namespace, configuration, drivers)
     return replace(
-        lint(files[: len(changed)], namespace, configuration),
+        lint(files[: len(changed)], namespace, configuration, drivers),
         findings=[each for each in whole.findings if each.file in names],
         warnings=[each for each in whole.warnings if each.file in names],
     )
@@ -148,7 +161,9 @@ def _as_changed(name: str, exclude: Sequence[str]) -> Selected | Skipped:
     return Selected(str(path), found_in=".")
 
 
-def lint(files: Iterable[InputFile], namespace: str, configuration: Configuration) -> Report:
+def lint(
+    files: Iterable[InputFile], namespace: str, configuration: Configuration, drivers: Sequence["ConfigCheck"] = ()
+) -> Report:
     """Checks each version of each object in the files."""
     order: dict[str, int] = {}
     manifests = read_manifests(
@@ -167,6 +182,8 @@ def lint(files: Iterable[InputFile], namespace: str, configuration: Configuratio
         from kubedevice.analysis.legacy import legacy_findings
 
         found += legacy_findings(everything)
+    if drivers:
+        found += _config_findings(everything, drivers)
     findings: list[Remark] = []
     warnings: list[Remark] = []
     helm_sources = cache(helm.sources_by_line)
@@ -186,6 +203,15 @@ def lint(files: Iterable[InputFile], namespace: str, configuration: Configuratio
         other_kinds=[raw["kind"] for raw, _ in unchecked],
         skipped=manifests.skipped,
     )
+
+
+def _config_findings(everything: list[Manifest], drivers: Sequence["ConfigCheck"]) -> Iterator[Finding]:
+    from kubedevice.analysis.legacy import legacy_configs
+    from kubedevice.analysis.lint_configs import Config, config_findings, configs_of
+
+    for each in everything:
+        configs = [*configs_of(each.object), *map(Config._make, legacy_configs(each.object))]
+        yield from config_findings(each, configs, drivers)
 
 
 def _with_template(message: str, line: int, sources: Sequence[tuple[int, str]]) -> str:

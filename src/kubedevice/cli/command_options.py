@@ -79,6 +79,8 @@ class LintOptions(Options):
     namespace: str | None = shared.NAMESPACE
     release: str | None = option("--release VERSION", "The Kubernetes to check against.  [default: 1.34]")
     gates: tuple[str, ...] = shared.FEATURE_GATES
+    specs: tuple[str, ...] = option("--driver DRIVER", "Check the opaque configs for this driver too. Repeatable.")
+    driver_options: tuple[str, ...] = option("--driver-option KEY=VALUE", "For each driver whose constructor takes it.")
     ignore: tuple[str, ...] = option("--ignore CODE,...", "Leave out the findings with these codes. Repeatable.")
     exclude: tuple[str, ...] = option("--exclude PATTERN", "Skip the files and directories that match. Repeatable.")
     changed: bool = option("--changed", "The files are those of a commit, and need not be manifests. For pre-commit.")
@@ -194,6 +196,7 @@ class ManifestsOptions(Options):
     faults: bool = option("--faults", "Deploy `faults watch`, with the flags that follow a --.")
     usage_exporter: bool = option("--usage-exporter", "Deploy `usage export` on every node.")
     classes_only: bool = option("--classes-only", "Only the driver's DeviceClasses, for one that is served by hand.")
+    pod_monitor: bool = option("--pod-monitor", "Also a PodMonitor for each daemon, for the Prometheus Operator.")
     leftovers: bool = option("--leftovers", "Instead, what earlier manifests left in the cluster, to be deleted.")
     kubeconfig: Path | None = option("--kubeconfig FILE", "For --leftovers, as for kubectl.")
     context: str | None = shared.CONTEXT

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-import msgspec
-
 from kubedevice.model.meta import StrictStruct
 from kubedevice.model.names import stable_uid
 from kubedevice.model.quantity import NANO, Quantity
@@ -14,6 +12,7 @@ from kubedevice.sdk.api.driver import Driver
 from kubedevice.sdk.api.edits import Edits
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Grant
+from kubedevice.sdk.state.config import ConfigError, convert_config
 
 _WHOLE = {"memory": Quantity.parse("80Gi"), "compute": Quantity.parse("100")}
 _STEPS = {"memory": Quantity.parse("1Gi"), "compute": Quantity.parse("1")}
@@ -91,7 +90,11 @@ def _part(partitions: int) -> dict[str, Quantity]:
 def _variables(grant: Grant) -> dict[str, str]:
     full_name = grant.device.name.upper().replace("-", "_")
     prefix = f"GPU_DEVICE_{full_name.removeprefix('GPU_')}"
-    settings = _sharing_settings(grant.configs) | {name.upper(): str(amount) for name, amount in grant.capacity.items()}
+    try:
+        settings = sharing_settings(grant.configs)
+    except ConfigError as error:
+        raise DriverError(f"invalid GpuConfig: {error}") from None
+    settings |= {name.upper(): str(amount) for name, amount in grant.capacity.items()}
     claim = {f"GPU_DEVICE_{full_name}_RESOURCE_CLAIM": grant.claim.uid} if grant.claim else {}
     return claim | {prefix: grant.device.name} | {f"{prefix}_{name}": value for name, value in settings.items()}
 
@@ -116,29 +119,30 @@ class _GpuConfig(StrictStruct, frozen=True):
     sharing: _Sharing | None = None
 
 
-def _sharing_settings(configs: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """Every config must be well formed, but only the last counts."""
-    try:
-        parsed = [msgspec.convert(each, _GpuConfig) for each in configs]
-        sharing = (parsed[-1].sharing if parsed else None) or _Sharing("TimeSlicing")
-        return {"SHARING_STRATEGY": sharing.strategy} | _strategy_settings(sharing)
-    except (msgspec.ValidationError, ValueError) as error:
-        raise DriverError(f"invalid GpuConfig: {error}") from None
+def sharing_settings(configs: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Every config must be well formed, but only the last counts. Raises ConfigError."""
+    parsed = [convert_config(each, _GpuConfig) for each in configs]
+    sharing = (parsed[-1].sharing if parsed else None) or _Sharing("TimeSlicing")
+    return {"SHARING_STRATEGY": sharing.strategy} | _strategy_settings(sharing)
 
 
 def _strategy_settings(sharing: _Sharing) -> dict[str, str]:
     if sharing.strategy == "TimeSlicing":
         if sharing.space_partitioning_config:
-            raise ValueError("sharing.spacePartitioningConfig does not go with the strategy TimeSlicing")
+            raise _invalid("sharing.spacePartitioningConfig", "does not go with the strategy TimeSlicing")
         interval = (sharing.time_slicing_config or _TimeSlicing("Default")).interval
         if interval not in _INTERVALS:
-            raise ValueError(f"sharing.timeSlicingConfig.interval is {interval!r}, not one of {', '.join(_INTERVALS)}")
+            raise _invalid("sharing.timeSlicingConfig.interval", f"is {interval!r}, not one of {', '.join(_INTERVALS)}")
         return {"TIMESLICE_INTERVAL": interval}
     if sharing.strategy == "SpacePartitioning":
         if sharing.time_slicing_config:
-            raise ValueError("sharing.timeSlicingConfig does not go with the strategy SpacePartitioning")
+            raise _invalid("sharing.timeSlicingConfig", "does not go with the strategy SpacePartitioning")
         count = (sharing.space_partitioning_config or _SpacePartitioning(1)).partition_count
         if count < 0:
-            raise ValueError(f"sharing.spacePartitioningConfig.partitionCount is {count}, but cannot be negative")
+            raise _invalid("sharing.spacePartitioningConfig.partitionCount", f"is {count}, but cannot be negative")
         return {"PARTITION_COUNT": str(count)}
-    raise ValueError(f"sharing.strategy is {sharing.strategy!r}, not TimeSlicing or SpacePartitioning")
+    raise _invalid("sharing.strategy", f"is {sharing.strategy!r}, not TimeSlicing or SpacePartitioning")
+
+
+def _invalid(field: str, problem: str) -> ConfigError:
+    return ConfigError((), f"{field} {problem}", tuple(field.split(".")))

@@ -11,6 +11,7 @@ class Code(StrEnum):
     FEATURE_GATE = "feature-gate"
     API_VERSION = "api-version"
     SELECTOR = "selector"
+    CONFIG = "config"
     ADMIN_ACCESS = "admin-access"
     CLAIM_LIMIT = "claim-limit"
     BYPASSES_SCHEDULER = "bypasses-scheduler"
@@ -34,6 +35,7 @@ MEANINGS = {
     Code.FEATURE_GATE: "The object needs a gate that is off by default in the release.",
     Code.API_VERSION: "The release does not have this API version, or has it off by default.",
     Code.SELECTOR: "A constant in a selector fails on every device.",
+    Code.CONFIG: "A driver that --driver names would refuse an opaque config.",
     Code.ADMIN_ACCESS: "The claim's namespace is in the files and lacks the admin access label.",
     Code.CLAIM_LIMIT: "A claim wants more than 32 devices.",
     Code.BYPASSES_SCHEDULER: "A pod has both a node name and claims, so nothing would allocate them.",

@@ -1,13 +1,13 @@
 """NVIDIA's opaque parameters. Only those that ask for what a GPU does anyway are accepted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import msgspec
-
 from kubedevice.model.meta import StrictStruct
+from kubedevice.model.problems import FieldPath
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Grant
+from kubedevice.sdk.state.config import ConfigError, convert_config
 
 _KINDS = {"gpu": "GpuConfig", "mig": "MigDeviceConfig"}
 
@@ -34,26 +34,44 @@ def check_config(grant: Grant) -> None:
 
     All must be well formed, and the last for this kind of device counts. Raises DriverError.
     """
-    kind = _KINDS[str(grant.device.attributes["type"])]
-    configs = [_parse(each) for each in grant.configs]
-    if any(each.kind == "VfioDeviceConfig" or each.iommu is not None for each in configs):
-        raise _not_implemented("VFIO passthrough")
+    try:
+        _check([_parse(each) for each in grant.configs], _KINDS[str(grant.device.attributes["type"])])
+    except ConfigError as error:
+        raise DriverError(str(error)) from None
+
+
+def check_for_named_kinds(parameters: Sequence[Mapping[str, Any]]) -> None:
+    """The same before there is a device, for each kind of device that the configs name. Raises ConfigError."""
+    configs = [_parse(each) for each in parameters]
+    for each in configs:
+        _check(configs, each.kind)
+
+
+def _check(configs: list[_Config], kind: str) -> None:
+    for config in configs:
+        if config.kind == "VfioDeviceConfig" or config.iommu is not None:
+            raise _not_implemented(("kind" if config.iommu is None else "iommu",), "VFIO passthrough")
     # A claim for both kinds of device may have a config for each, or for one. So a harmless one may be left over.
     for config in [each for each in configs if each.kind == kind][-1:] or configs:
         if sharing := config.sharing:
             if sharing.strategy == "MPS" or sharing.mps_config is not None:
-                raise _not_implemented(f"MPS, which the {config.kind} asks for,")
+                path = ("sharing", "strategy" if sharing.strategy == "MPS" else "mpsConfig")
+                raise _not_implemented(path, f"MPS, which the {config.kind} asks for,")
             if (interval := (sharing.time_slicing_config or _TimeSlicing()).interval) != "Default":
-                raise _not_implemented(f"the time slicing interval {interval}, which the {config.kind} asks for,")
+                what = f"the time slicing interval {interval}, which the {config.kind} asks for,"
+                raise _not_implemented(("sharing", "timeSlicingConfig", "interval"), what)
 
 
 def _parse(parameters: Mapping[str, Any]) -> _Config:
     try:
-        return msgspec.convert(parameters, _Config)
-    except msgspec.ValidationError as error:
+        return convert_config(parameters, _Config)
+    except ConfigError as error:
         expected = "a GpuConfig or MigDeviceConfig of resource.nvidia.com/v1beta1"
-        raise DriverError(f"the opaque parameters are not {expected}: {error}") from None
+        raise ConfigError(
+            error.path, f"the opaque parameters are not {expected}: {error.problem}", error.below
+        ) from None
 
 
-def _not_implemented(what: str) -> DriverError:
-    return DriverError(f"{what} is not implemented by this driver. Remove that config, or use NVIDIA's own DRA driver")
+def _not_implemented(path: FieldPath, what: str) -> ConfigError:
+    advice = "Remove that config, or use NVIDIA's own DRA driver"
+    return ConfigError((), f"{what} is not implemented by this driver. {advice}", path)

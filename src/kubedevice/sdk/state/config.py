@@ -4,14 +4,18 @@ import re
 from collections.abc import Mapping
 from copy import deepcopy
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-from msgspec.inspect import Field, Type, type_info
 
 from kubedevice.model.problems import FieldPath, MapKey, did_you_mean, field_name, quoted
 from kubedevice.model.quantity import Quantity
 from kubedevice.sdk.api.errors import summary
+
+if TYPE_CHECKING:
+    from msgspec.inspect import Field, Type
+
+T = TypeVar("T")
 
 CUSTOMARY_KEYS = ("apiVersion", "kind")
 """Any config may have these at its top."""
@@ -19,16 +23,18 @@ _ANY_KEY = "..."
 
 
 class ConfigError(ValueError):
-    """What is wrong with opaque parameters. `path` leads to the value, and `key` is the one in it that is at fault."""
+    """What is wrong with opaque parameters. `path` leads to the value, and `below` on to a key that is named."""
 
-    def __init__(self, path: FieldPath, problem: str, key: str | None = None) -> None:
+    def __init__(self, path: FieldPath, problem: str, below: FieldPath = ()) -> None:
         super().__init__(f"{field_name(path)}: {problem}" if path else problem)
-        self.path, self.problem, self.key = path, problem, key
+        self.path, self.problem, self.below = path, problem, below
 
 
 @cache
-def shape_of(kind: type) -> Type:
-    return type_info(kind)
+def shape_of(kind: type) -> "Type":
+    from msgspec import inspect
+
+    return inspect.type_info(kind)
 
 
 def alternatives(shape: Any) -> list[Any]:
@@ -37,7 +43,7 @@ def alternatives(shape: Any) -> list[Any]:
     return [each for member in shape.types for each in alternatives(member)] if hasattr(shape, "types") else [shape]
 
 
-def fields_by_key(shape: Any) -> dict[str, Field]:
+def fields_by_key(shape: Any) -> dict[str, "Field"]:
     """The fields of a class, each under every spelling that a config may use."""
     return {key: field for field in shape.fields for key in (field.encode_name, camel(field.encode_name))}
 
@@ -52,12 +58,12 @@ def parse_config(parameters: Mapping[str, Any], kind: type) -> object:
         return convert_config(_keyed(parameters, shape_of(kind), ()), kind)
     except ConfigError as error:
         problem = re.sub(r"(?<=field `)\w+", lambda name: camel(name[0]), error.problem)
-        raise ConfigError(_as_written(error.path, parameters), problem, error.key) from None
+        raise ConfigError(_as_written(error.path, parameters), problem, error.below) from None
     except Exception as error:  # `__post_init__` is the driver's code
         raise ConfigError((), str(error) if isinstance(error, ValueError) else summary(error)) from None
 
 
-def convert_config(parameters: Mapping[str, Any], kind: type) -> Any:
+def convert_config(parameters: Mapping[str, Any], kind: type[T]) -> T:
     """The same for parameters whose keys are exactly those that msgspec knows. Raises ConfigError."""
     try:
         return msgspec.convert(parameters, kind, dec_hook=_custom)
@@ -66,7 +72,7 @@ def convert_config(parameters: Mapping[str, Any], kind: type) -> Any:
         path = tuple(name or (int(at) if at.isdigit() else MapKey(at)) for name, at in _STEP.findall(where))
         path = _with_map_keys(path, parameters, kind, str(error))
         unknown = re.fullmatch("Object contains unknown field `(.*)`", problem)
-        raise ConfigError(path, problem, unknown and unknown[1]) from None
+        raise ConfigError(path, problem, unknown.groups() if unknown else ()) from None
 
 
 _STEP = re.compile(r"\.([^.\[`]+)|\[(\d+|\.\.\.)\]")
@@ -141,12 +147,12 @@ def _keyed_fields(value: Mapping[str, Any], shape: Any, path: FieldPath) -> dict
         if field := fields.get(key):
             if item is not None or field.required:  # to Kubernetes, null means unset
                 if field.encode_name in kept:
-                    raise ConfigError(path, f"{quoted(key)} is given in two spellings", key)
+                    raise ConfigError(path, f"{quoted(key)} is given in two spellings", (key,))
                 kept[field.encode_name] = _keyed(item, field.type, (*path, key))
         elif key == getattr(shape, "tag_field", None):
             kept[key] = item
         elif path or key not in CUSTOMARY_KEYS:
             known = [camel(each.encode_name) for each in shape.fields]
             hint = did_you_mean(key, known) or f"; the keys are {', '.join(known)}"
-            raise ConfigError(path, f"unknown key {quoted(key)}{hint}", key)
+            raise ConfigError(path, f"unknown key {quoted(key)}{hint}", (key,))
     return kept
