@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from kubedevice.deploy.config_policy import config_policy_objects
-from tests.support.config_types import generated
+from tests.support.config_types import generated, of_every_row
 from tests.support.deployed import manifests
 from tests.support.raw_api import raw_api
 from tests.support.real import EXAMPLES, api_version, kubectl, wait_for
@@ -131,10 +131,10 @@ def test_what_was_stored_earlier_can_be_updated_and_deleted(server, nic, plural)
 
 def test_the_server_agrees_with_the_driver_on_generated_types(server):
     seeds, denied = range(int(os.environ.get("CONFIG_TYPES", 12))), []
-    for start in seeds[::20]:
-        cases = [generated(seed, 20) for seed in seeds[start : start + 20]]
-        with server.strictly({each.driver: each.objects for each in cases}):
-            for case in cases:
+    cases = [of_every_row(), *(generated(seed, 20) for seed in seeds)]
+    for batch in (cases[start : start + 7] for start in range(0, len(cases), 7)):  # each request meets every policy
+        with server.strictly({each.driver: each.objects for each in batch}):
+            for case in batch:
                 for config in case.configs:
                     case.check(config, denial := server.denial(case.driver, config))
                     denied.append((bool(case.refusal(config)), bool(denial)))

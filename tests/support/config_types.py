@@ -2,12 +2,13 @@
 
 import enum
 import random
-from dataclasses import field, make_dataclass
+import re
+from dataclasses import dataclass, field, make_dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypedDict, TypeVar
 
-from msgspec import Meta, defstruct
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from kubedevice import Quantity
 from kubedevice.deploy.config_policy import config_policy_objects
@@ -40,6 +41,26 @@ class Lenient(enum.Enum):
 class Pair(NamedTuple):
     low: int
     high: int = 0
+
+
+T = TypeVar("T")
+
+
+@dataclass
+class Tree(Generic[T]):
+    value: T | UnsetType = UNSET
+    children: "list[Tree[T]]" = field(default_factory=list)
+    derived: int = field(init=False, default=0)
+
+
+class Renamed(Struct, rename={"one": "a.b-c", "two": "some_key", "three": "someKey"}):
+    one: int
+    two: str = ""
+    three: bool = False
+
+
+class Row(Struct, array_like=True):
+    one: int
 
 
 def limited(kind, **limits):
@@ -78,6 +99,18 @@ ALONE = [
     (Decimal, ["1.5", 1, 1.5], [[]]),
     (Literal["auto", 0, None], ["auto", 0, None], [False, 1]),
     (limited(frozenset[int], min_length=1, max_length=2), [[1], [1, 2]], [[], ["1"]]),
+    (Tree[int], [{}, {"value": None, "derived": 1}, {"children": [{"value": 1}]}], [{"value": ""}, {"children": [1]}]),
+    (Renamed, [{"a.b-c": 1, "some_key": "", "someKey": True}], [{"one": 1}, {"a.b-c": 1, "someKey": ""}]),
+    (Row, [[1]], [{"one": 1}]),
+    (make_dataclass("Empty", []), [{}], [{"kind": "a"}]),
+    (dict[int, str], [{}], [{"1": "a"}]),
+    (dict, [{"a": None}], [[]]),
+    (object, [1, None, {}], []),
+    (Quantity | None, [None, "1"], ["one"]),
+    (NewType("Port", limited(int, ge=1)), [1], [0]),
+    (Literal["a"] | str, ["a", "b"], [1]),
+    (Literal[1] | float, [1, 2.5], ["1"]),
+    (Literal[True], [True], [False, 1]),
     (Pair, [[1], [1, 2]], [1]),
     (TypedDict("Typed", {"some_key": int}), [{"someKey": 1}, {"some_key": 1}], [{}, {"someKey": 1, "other": 1}]),
 ]
@@ -184,7 +217,9 @@ class Case(NamedTuple):
         """The policy takes whatever the driver does, and refuses the rest unless it has a known reason."""
         refusal = self.refusal(config)
         assert refusal or not denial, (config, denial)
-        assert denial or not refusal or self.warnings or _has_whole_double(config), (config, refusal)
+        # A warning names the field by its path, whose first part is a key of the config.
+        is_excused = any(re.search(rf" of (each key of )?{camel(key)}\b", "".join(self.warnings)) for key in config)
+        assert denial or not refusal or is_excused or _has_whole_double(config), (config, refusal)
 
 
 def _has_whole_double(value):
@@ -192,6 +227,14 @@ def _has_whole_double(value):
     if isinstance(value, dict | list):
         return any(map(_has_whole_double, value.values() if isinstance(value, dict) else value))
     return value.is_integer() if isinstance(value, float) else isinstance(value, int) and abs(value) >= 2**63
+
+
+def of_every_row():
+    """One type with a field for each row of the tables, and a config for each value."""
+    rows, driver, warnings = [*NUMBERS, *STRINGS, *ALONE], "rows.example.com", []
+    kind = make_dataclass("Config", [(f"f{index}", row[0], field(default=None)) for index, row in enumerate(rows)])
+    configs = [{f"f{index}": each} for index, (_, good, bad) in enumerate(rows) for each in (*good, *bad)]
+    return Case(driver, kind, config_policy_objects(driver, kind, {}, warnings.append), warnings, configs)
 
 
 def generated(seed, count):

@@ -111,7 +111,7 @@ class _Rules:
     def add_value(self, shape: Any, place: _Place) -> None:
         members, value = alternatives(shape), place.value
         test = any_of(members, value)
-        self.unchecked |= dict.fromkeys(f"{each} {place.name}" for each in test.unchecked)
+        self.unchecked |= dict.fromkeys(each.format(place.name) for each in test.unchecked)
         if test.expression == "true":
             return
         self._require(place, test.expression, f"{place.name} must be {test.words}")

@@ -34,7 +34,7 @@ class Test(NamedTuple):
     expression: str
     words: str
     unchecked: tuple[str, ...] = ()
-    """Each is followed by the field's name, as in "the format of"."""
+    """Each has `{}` for the field's name."""
 
 
 def literal(value: object) -> str:
@@ -85,12 +85,12 @@ def _test(shape: Any, value: str) -> Test:
             return _one_of([each.value for each in shape.cls], value)
         case types.EnumType():
             is_text = any(isinstance(each.value, str) for each in shape.cls)
-            return (Test(is_string, "a string") if is_text else _whole(value))._replace(unchecked=("the values of",))
+            return (Test(is_string, "a string") if is_text else _whole(value))._replace(unchecked=("the values of {}",))
         case types.CustomType() if shape.cls is Quantity:
             text = f"{is_string} && {value} != '' && {value}.matches({literal(_QUANTITY)})"
             return Test(f"{is_number} || {text}", "a quantity such as 80Gi")
         case types.DecimalType():
-            return Test(f"{is_number} || {is_string}", "a number", ("the format of",))
+            return Test(f"{is_number} || {is_string}", "a number", ("the format of {}",))
         case types.TupleType(item_types=items):
             return Test(f"type({value}) == list && size({value}) == {len(items)}", f"a list of {len(items)} items")
         case types.CollectionType():
@@ -98,12 +98,12 @@ def _test(shape: Any, value: str) -> Test:
         case types.AnyType() | types.RawType():
             return Test("true", "anything")
     if isinstance(shape, _FORMATTED):
-        return Test(is_string, "a string", ("the format of",))
+        return Test(is_string, "a string", ("the format of {}",))
     if is_list(shape):
-        return Test(f"type({value}) == list", "a list", ("the items of",))
+        return Test(f"type({value}) == list", "a list", ("the items of {}",))
     if is_class(shape) or hasattr(shape, "value_type"):
         return _all(Test(f"type({value}) == map", "a mapping"), _sizes(shape, value, "key"))
-    return Test("true", "anything", ("the value of",))
+    return Test("true", "anything", ("the value of {}",))
 
 
 def _all(kind: Test, limits: Iterable[Test]) -> Test:
@@ -144,7 +144,7 @@ def _float_limits(shape: types.FloatType, value: str) -> Iterator[Test]:
         if bound is not None and math.isfinite(bound):
             yield Test(f"double({value}) {operator} {literal(float(bound))}", f"{words} {bound}")
     if shape.multiple_of is not None:
-        yield Test("", "", ("`multiple_of` of",))
+        yield Test("", "", ("`multiple_of` of {}",))
 
 
 def _sizes(shape: Any, value: str, unit: str) -> Iterator[Test]:
@@ -152,7 +152,7 @@ def _sizes(shape: Any, value: str, unit: str) -> Iterator[Test]:
         if (bound := getattr(shape, name, None)) is None:
             continue
         if name == "max_length" and isinstance(shape, types.SetType | types.FrozenSetType):
-            yield Test("", "", ("`max_length` of",))  # repeats do not count
+            yield Test("", "", ("`max_length` of {}",))  # repeats do not count
         else:
             yield Test(f"size({value}) {operator} {bound}", f"{words} {bound} {unit}{'s' * (bound != 1)}")
 
@@ -160,7 +160,7 @@ def _sizes(shape: Any, value: str, unit: str) -> Iterator[Test]:
 def _pattern(shape: types.StrType, value: str) -> Iterator[Test]:
     if shape.pattern:
         pattern, loss = for_re2(shape.pattern)
-        unchecked = (f"{loss}, the pattern of",) if loss else ()
+        unchecked = (f"the pattern of {{}} {loss}",) if loss else ()
         yield Test(pattern and f"{value}.matches({literal(pattern)})", f"matching {shape.pattern}", unchecked)
 
 
@@ -171,6 +171,8 @@ def _has_only_its_members(kind: type[enum.Enum]) -> bool:
 
 def _one_of(values: Iterable[Any], value: str) -> Test:
     values = [each.value if isinstance(each, enum.Enum) else each for each in values]
+    if any(isinstance(each, int) and each not in _INT64 for each in values):
+        return Test("true", "anything", ("the value of {}",))
     # A list in CEL has items of one type.
     groups = ([each for each in values if type(each) is kind] for kind in (str, int, bool))
     tests = [f"{value} in {literal(each)}" for each in groups if each] + [f"{value} == null"] * (None in values)

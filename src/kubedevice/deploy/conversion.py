@@ -196,7 +196,10 @@ def _convert(
     defined = {each["name"] for each in container["env"]}
     container["env"] += [each for each in installation.variables() if each["name"] not in defined]
     _raise_resources(container)
-    if options and (port := _reachable_port(_last(arguments, "listen"), options)):
+    port = _reachable_port(_last(arguments, "listen"), options) if options else None
+    if installation.pod_monitor:
+        _declare_port(container, port, name)
+    if port:
         container |= {kind: probe for kind, probe in pods.probes(port).items() if not container.get(kind)}
     mounts = installation.mounts(options.driver.name if options else None)
     if installation.paths.device_plugins == NodePaths().device_plugins:  # it has mounted its own, wherever that is
@@ -267,6 +270,15 @@ def _reachable_port(flag: str | None, options: PluginOptions) -> int | None:
     except ValueError as error:
         raise InputError(f"--listen: {error}") from None
     return address.port if address and address.host in ("", "0.0.0.0", "::") else None
+
+
+def _declare_port(container: Json, port: int | None, name: str) -> None:
+    """A PodMonitor finds a port by its name, and takes the first."""
+    if not port:
+        raise InputError(f"--pod-monitor: {name} must listen on every address, and its config must be in the file")
+    ports = container.get("ports") or []
+    own: Json = next((each for each in ports if each.get("containerPort") == port), {"containerPort": port})
+    container["ports"] = [{"name": "kubedevice"} | own, *(each for each in ports if each is not own)]
 
 
 def _raise_resources(container: Json) -> None:

@@ -99,6 +99,7 @@ class Installation:
     host_network: bool = False
     node_selector: Mapping[str, str] = field(default_factory=dict)
     runtime_class: str | None = None
+    pod_monitor: bool = False
 
     @property
     def may_surge(self) -> bool:
@@ -229,13 +230,13 @@ def _carried(spec: str) -> tuple[str, Files]:
 
 
 def _pod(driver: str, arguments: list[str], needs: PodRequirements, installation: Installation) -> Json:
-    if needs.host_network:
+    if needs.host_network and not installation.pod_monitor:
         # No `ports`: each would be a host port, which the scheduler gives to one pod whatever its address.
         address = pods.loopback_address(driver)
         listening = pods.probes(address.port, address.host)
     else:
-        address = Address("", pods.PORT)
-        listening = {"ports": [{"name": "http", "containerPort": pods.PORT}], **pods.probes("http")}
+        address = Address("", pods.loopback_address(driver).port if needs.host_network else pods.PORT)
+        listening = {"ports": [{"name": "http", "containerPort": address.port}], **pods.probes("http")}
     arguments = [*arguments, *installation.flags(), f"--listen={address}"]
     container = {
         **pods.container("driver", installation.image, "serve", arguments),

@@ -5,6 +5,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
+from kubedevice.deploy import pod_monitors
 from kubedevice.kube import ApiError
 from kubedevice.kube.kubeconfig import find_target
 from kubedevice.kube.transport import Transport
@@ -23,6 +24,7 @@ _OF_AN_ACCOUNT = {
 }
 """By kind: the resource, and the versions to try. Rights go before the policy that confines them."""
 _KINDS = _OF_AN_ACCOUNT | {
+    "PodMonitor": ("podmonitors", [pod_monitors.API_VERSION]),
     "ConfigMap": ("configmaps", ["v1"]),
     "DeviceClass": ("deviceclasses", [f"{RESOURCE_GROUP}/{each}" for each in ("v1", "v1beta2", "v1beta1", "v1alpha3")]),
     "ResourceClass": ("resourceclasses", _V1ALPHA2),

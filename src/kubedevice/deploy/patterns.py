@@ -24,7 +24,7 @@ def for_re2(pattern: str) -> Rewritten:
     parsed, writer = _parser.parse(pattern), _Writer()
     text = writer.sequence(parsed, parsed.state.flags, is_last=True)
     if not is_pattern(text):
-        return Rewritten("", "since it is too large for RE2")
+        return Rewritten("", "at all, since it is too large for RE2")
     return Rewritten(text, " or ".join(writer.losses))
 
 

@@ -16,6 +16,7 @@ from kubedevice.deploy.drivers import Installation, class_objects, driver_object
 from kubedevice.deploy.faults import controller_objects
 from kubedevice.deploy.mounts import TYPES, completed
 from kubedevice.deploy.originals import read_originals
+from kubedevice.deploy.pod_monitors import with_pod_monitors
 from kubedevice.deploy.pods import IMAGE, labels_for
 from kubedevice.deploy.usage import exporter_objects
 from kubedevice.drivers.loading import load_driver
@@ -46,6 +47,8 @@ def manifests(options: ManifestsOptions) -> int:
         objects = controller_objects(options.watch_flags, _parse_watch_flags(options.watch_flags), installation)
     else:
         objects, driver_names = converted(read_originals(str(options.source)), installation, options.namespace, warn)
+    if options.pod_monitor:
+        objects = with_pod_monitors(objects)
     if options.leftovers:
         objects = _leftovers(objects, driver_names, options.kubeconfig, options.context)
     if options.image is None and IMAGE in str(objects):
@@ -66,6 +69,8 @@ def _check_flags(options: ManifestsOptions) -> None:
         )
     if options.classes_only and (served.spec is None or served.api == "device-plugin"):
         raise click.UsageError("--classes-only needs a --driver that serves DRA")
+    if options.classes_only and options.pod_monitor:
+        raise click.UsageError("--classes-only deploys nothing for a --pod-monitor to scrape")
     if options.leftovers and (options.faults or options.usage_exporter):
         raise click.UsageError("--leftovers needs --driver or --from")
     if (options.kubeconfig or options.context) and not options.leftovers:
@@ -100,6 +105,7 @@ def _installation(options: ManifestsOptions) -> Installation:
         host_paths=list(map(_host_path, options.host_paths)),
         node_selector=dict(map(_label, options.node_labels)),
         runtime_class=options.runtime_class,
+        pod_monitor=options.pod_monitor,
     )
 
 

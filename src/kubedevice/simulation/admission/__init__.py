@@ -2,8 +2,8 @@
 
 `admit_pod` runs `limit_ranger`, `priority`, DefaultTolerationSeconds and `runtime_class` in the server's order.
 `validate_pod` runs `service_account` and `pod_security`, and looks for `dynamic` admission. It is apart since it reads
-the pod's metadata too. `resource_quota` comes last, and is apart since it counts what exists. `claim_policies` is dynamic
-admission for what a pod needs. All raise `Refused`.
+the pod's metadata too. `resource_quota` comes last, and is apart since it counts what exists. `claim_policies` is
+dynamic admission for what a pod needs. All raise `Refused`.
 """
 
 from typing import NamedTuple
