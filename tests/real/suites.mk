@@ -42,7 +42,7 @@ $(eval $(call suite,controller-no-gates,,test_controller.py -k 'attached or reac
 $(eval $(call suite,no-cdi,--no-cdi,test_no_cdi.py))
 $(eval $(call suite,tutorial,,test_tutorial.py test_nri_runtime.py))
 $(eval $(call suite,deploy,,test_usage.py test_deploy.py))
-$(eval $(call suite,deployed,,test_upgrade.py test_host_paths.py test_policy.py))
+$(eval $(call suite,deployed,--gates DRADeviceBindingConditions=true,test_deployed_controller.py test_upgrade.py test_host_paths.py test_policy.py))
 $(eval $(call suite,policy-1.30.3,--version 1.30.3 --no-node,test_policy.py))
 $(eval $(call suite,bodies,--no-node --gates $(ALPHA),test_openapi.py test_patching.py test_protobuf.py))
 $(eval $(call suite,structured,--version 1.30.3,test_structured.py))

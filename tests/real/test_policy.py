@@ -1,14 +1,11 @@
 """What a driver's printed account may write. Run it inside tools/realcluster, on any release from 1.30."""
 
 import json
-import ssl
 from functools import cache
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 import pytest
 
-from tests.support.deployed import NAMESPACE, manifests, name_of
+from tests.support.deployed import NAMESPACE, Account, manifests, name_of
 from tests.support.real import DICE, EXAMPLES, get, kubectl, wait_for
 
 pytestmark = pytest.mark.real
@@ -18,26 +15,6 @@ OTHER = "other.example.com"
 
 def create(obj):
     kubectl("create", "-f", "-", stdin=json.dumps(obj))
-
-
-class Account:
-    def __init__(self, *binding):
-        cluster = json.loads(kubectl("config", "view", "-o", "json"))["clusters"][0]["cluster"]
-        self.server, self.trust = cluster["server"], ssl.create_default_context(cafile=cluster["certificate-authority"])
-        self.token = kubectl(*NAMESPACE, "create", "token", name_of(DICE), *binding).strip()
-
-    def may(self, method, path, body=None):
-        """Only the policy may refuse."""
-        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": media_type}
-        request = Request(self.server + path, body and json.dumps(body).encode(), headers, method=method)
-        try:
-            with urlopen(request, context=self.trust):
-                return True
-        except HTTPError as error:
-            refusal = error.read().decode()
-        assert "denied request: this account" in refusal
-        return False
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +27,7 @@ def account():
     spec = {"nodeName": "here", "serviceAccountName": name_of(DICE), "containers": [{"name": "it", "image": "it"}]}
     create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "it", "namespace": NAMESPACE[1]}, "spec": spec})
     binding = ("--bound-object-kind=Pod", "--bound-object-name=it")
-    account = Account(*binding)
+    account = Account(name_of(DICE), *binding)
     version = slice_versions()[0]
     probe = ("POST", f"{slices_path(version)}?dryRun=All")
     wait_for("the policy to take effect", lambda: not account.may(*probe, body=resource_slice(version, "a", OTHER)))
@@ -106,7 +83,7 @@ def test_slices_in_every_version(account, name, driver, node, allowed):
 def test_another_nodes_pool_and_a_token_without_a_node(account):
     version = slice_versions()[0]
     write = ("POST", slices_path(version))
-    assert not Account().may(*write, body=resource_slice(version, "unbound"))
+    assert not Account(name_of(DICE)).may(*write, body=resource_slice(version, "unbound"))
     if not version.endswith("v1alpha2"):
         assert not account.may(*write, body=resource_slice(version, "pool", pool="there"))
 

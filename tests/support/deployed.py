@@ -1,8 +1,12 @@
 """Runs a driver inside tools/realcluster as `kubedevice manifests` prints it."""
 
+import json
+import ssl
 import subprocess
 import sys
 from contextlib import contextmanager
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 from tests.support.image import import_image
 from tests.support.real import get, kubectl, wait_for
@@ -39,8 +43,8 @@ def wait_for_rollout(driver):
     wait_for(f"the pod of {driver}", is_done)
 
 
-def driver_pods(driver):
-    return get(*NAMESPACE, "pods", "-l", f"app.kubernetes.io/instance={driver}")["items"]
+def driver_pods(driver, name="kubedevice"):
+    return get(*NAMESPACE, "pods", "-l", f"app.kubernetes.io/instance={driver},app.kubernetes.io/name={name}")["items"]
 
 
 def driver_log(driver):
@@ -62,3 +66,25 @@ def deployed(driver, *arguments):
         print(kubectl(*NAMESPACE, "get", "events"))
         subprocess.run(["kubectl", *NAMESPACE, "logs", "--tail=200", f"daemonset/{name_of(driver)}"], timeout=60)
         kubectl("delete", "--ignore-not-found", "--wait=false", "-f", "-", stdin=printed)
+
+
+class Account:
+    """Calls the API server with a token of a printed ServiceAccount."""
+
+    def __init__(self, name, *binding):
+        cluster = json.loads(kubectl("config", "view", "-o", "json"))["clusters"][0]["cluster"]
+        self.server, self.trust = cluster["server"], ssl.create_default_context(cafile=cluster["certificate-authority"])
+        self.token = kubectl(*NAMESPACE, "create", "token", name, *binding).strip()
+
+    def may(self, method, path, body=None):
+        """Only the policy may refuse."""
+        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": media_type}
+        request = Request(self.server + path, body and json.dumps(body).encode(), headers, method=method)
+        try:
+            with urlopen(request, context=self.trust):
+                return True
+        except HTTPError as error:
+            refusal = error.read().decode()
+        assert "denied request: this account" in refusal
+        return False

@@ -11,6 +11,7 @@ from kubedevice.deploy.drivers import Installation, cluster_objects
 from kubedevice.deploy.mounts import DEV, is_in_dev, mount_host_paths, mount_node_state, mount_over
 from kubedevice.deploy.needs import HOST_ROOT, Warn, host_driver_needs, sought_paths
 from kubedevice.drivers.host import PluginOptions, from_plugin_flags
+from kubedevice.drivers.loading import Loaded
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
 from kubedevice.model.quantity import Quantity
@@ -224,7 +225,7 @@ def _add_account(daemon_set: Json, driver: Driver, installation: Installation) -
     pod.pop("serviceAccount", None)
     pod |= {"serviceAccountName": f"kubedevice-{name}", "automountServiceAccountToken": True}
     labels = pods.labels_for(driver.name.lower())
-    return cluster_objects(driver, pod["serviceAccountName"], labels, installation)
+    return cluster_objects(Loaded(driver), pod["serviceAccountName"], labels, installation)
 
 
 def _options(arguments: Sequence[str], container: Json, pod: Json, objects: list[Json]) -> PluginOptions | None:

@@ -9,16 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kubedevice.deploy import pods, rbac
+from kubedevice.deploy import controller, pods, rbac
 from kubedevice.deploy.mounts import add_volume, kubelet_paths, mount_host_paths, mount_node_state
 from kubedevice.deploy.needs import PodRequirements, Warn, needs_of, rules_for
 from kubedevice.deploy.rbac import account_objects
-from kubedevice.drivers.loading import device_classes, extended_resources
+from kubedevice.drivers.loading import Loaded, device_classes, extended_resources
 from kubedevice.drivers.lookup import is_host_config
 from kubedevice.model.codec import encode
 from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import EXTENDED_RESOURCE, Release
+from kubedevice.sdk.api.controller import Controller
 from kubedevice.sdk.api.driver import Driver, HostPath, nri_methods
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.sdk.state.grants import check_config_type
@@ -135,50 +136,72 @@ class Installation:
 
 
 def driver_objects(
-    driver: Driver, spec: str, options: Sequence[str], installation: Installation, warn: Warn
+    loaded: Loaded, spec: str, options: Sequence[str], installation: Installation, warn: Warn
 ) -> list[Json]:
-    """Builds a driver's DaemonSet and all that goes with it.
+    """Builds a driver's DaemonSet, its controller's Deployment, and all that goes with them.
 
-    `spec` and `options` are what `driver` was loaded from. Raises InputError.
+    `spec` and `options` are what they were loaded from. Raises InputError.
     """
-    name = f"kubedevice-{driver.name.lower().replace('.', '-')}"
-    labels = pods.labels_for(driver.name.lower())
-    metadata = {"name": name, "namespace": installation.namespace, "labels": labels}
+    name, namespace = f"kubedevice-{loaded.name.lower().replace('.', '-')}", installation.namespace
+    labels = pods.labels_for(loaded.name.lower())
+    metadata = {"name": name, "namespace": namespace, "labels": labels}
     spec, files = _carried(spec)
+    arguments = [pods.literal(each) for each in (f"--driver={spec}", *(f"--driver-option={it}" for it in options))]
+    objects, workloads = cluster_objects(loaded, name, labels, installation), []
+    if loaded.controller is not None:
+        if installation.release.has_v1alpha2 or not installation.settings.serves_dra:
+            raise InputError(f"the controller {loaded.name} needs DRA, on Kubernetes 1.31 or later")
+        account = f"{name}-controller"
+        objects += controller.controller_access(account, namespace, loaded.name, labels)
+        workloads.append(
+            controller.deployment(metadata | {"name": account}, loaded.name, installation.image, arguments)
+        )
+    if loaded.driver is not None:
+        workloads.append(_daemon_set(loaded.driver, metadata, arguments, installation, warn))
+    if installation.settings.serves_dra:
+        configured = next((each for each in loaded.parts if each.config_type is not None), loaded.parts[0])
+        objects += config_objects(configured, labels, installation, warn)
+    if files:
+        objects.append(config_map := _driver_config_map(metadata, files))
+        for pod in (each["spec"]["template"]["spec"] for each in workloads):
+            volume = add_volume(pod, "driver", _volume_source(config_map["metadata"]["name"], files))
+            pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": DRIVER_MOUNT, "readOnly": True})
+    return [*objects, *workloads]
+
+
+def _daemon_set(driver: Driver, metadata: Json, arguments: list[str], installation: Installation, warn: Warn) -> Json:
     if installation.settings.serves_device_plugin and (methods := nri_methods(driver)):
         raise InputError(f"the driver {driver.name} has {methods[0]}(), which needs --api dra")
     needs = needs_of(driver, installation.host_paths, installation.paths, warn)
     installation = replace(installation, host_network=needs.host_network)
-    arguments = [f"--driver={spec}", *(f"--driver-option={each}" for each in options)]
-    pod = _pod(driver.name, [pods.literal(each) for each in arguments], needs, installation)
-    template: Json = {"metadata": {"labels": labels}, "spec": pod}
-
-    objects = cluster_objects(driver, name, labels, installation)
-    if objects:
-        pod["serviceAccountName"] = name
-        objects += config_objects(driver, labels, installation, warn)
+    pod, labels = _pod(driver.name, arguments, needs, installation), metadata["labels"]
+    if installation.settings.serves_dra:
+        pod["serviceAccountName"] = metadata["name"]
     else:
         pod["automountServiceAccountToken"] = False
-    if files:
-        objects.append(config_map := _driver_config_map(metadata, files))
-        volume = add_volume(pod, "driver", _volume_source(config_map["metadata"]["name"], files))
-        pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": DRIVER_MOUNT, "readOnly": True})
     surge = int(installation.may_surge)
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge}}
+    template = {"metadata": {"labels": labels}, "spec": pod}
     daemon_set = {"selector": {"matchLabels": labels}, "updateStrategy": strategy, "template": template}
-    return [*objects, {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": daemon_set}]
+    return {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": daemon_set}
 
 
-def cluster_objects(driver: Driver, account: str, labels: Json, installation: Installation) -> list[Json]:
-    """The account, what confines it, and the DeviceClasses, which only DRA needs."""
+def cluster_objects(loaded: Loaded, account: str, labels: Json, installation: Installation) -> list[Json]:
+    """The account of the node's driver, what confines it, and the DeviceClasses, which only DRA needs."""
     if not installation.settings.serves_dra:
         return []
-    access = account_objects(account, installation.namespace, labels, rules_for(driver))
-    confinement = rbac.policy_objects(account, installation.namespace, driver.name, labels)
-    return [*confinement, *access, *class_objects(driver, labels, installation)]
+    driver, namespace = loaded.driver, installation.namespace
+    if driver is None:
+        access = []
+    elif loaded.controller is None:
+        access = rbac.policy_objects(account, namespace, driver.name, labels)
+        access += account_objects(account, namespace, labels, rules_for(driver))
+    else:
+        access = controller.node_access(account, namespace, driver.name, labels, rules_for(driver))
+    return [*access, *class_objects(loaded, labels, installation)]
 
 
-def config_objects(driver: Driver, labels: Json, installation: Installation, warn: Warn) -> list[Json]:
+def config_objects(driver: Driver | Controller, labels: Json, installation: Installation, warn: Warn) -> list[Json]:
     """The admission policy for a driver's `config_type`, if it has one. Raises DriverError if that is of no use."""
     if driver.config_type is None:
         return []
@@ -191,13 +214,13 @@ def config_objects(driver: Driver, labels: Json, installation: Installation, war
     return config_policy_objects(driver.name, driver.config_type, labels, warn)
 
 
-def class_objects(driver: Driver, labels: Json, installation: Installation) -> list[Json]:
+def class_objects(loaded: Loaded, labels: Json, installation: Installation) -> list[Json]:
     """Builds a driver's DeviceClasses, or its ResourceClasses for 1.30. Raises InputError."""
     if installation.release.has_v1alpha2:
-        return _resource_classes(driver, labels, installation.namespace)
+        return _resource_classes(loaded, labels, installation.namespace)
     if not (version := installation.release.class_version):
         raise InputError(f"DRA needs Kubernetes 1.30 or later: for {installation.release} use --api device-plugin")
-    served = extended_resources(driver.name, driver)
+    served = extended_resources(loaded.name, *loaded.parts)
     fields = {name: {"extendedResourceName": resource} for name, resource in served.items()}
     if not installation.release.has(EXTENDED_RESOURCE):
         fields = {}
@@ -208,14 +231,14 @@ def class_objects(driver: Driver, labels: Json, installation: Installation) -> l
             "metadata": {"name": name, "labels": labels},
             "spec": {"selectors": [{"cel": {"expression": expression}}]} | fields.get(name, {}),
         }
-        for name, expression in device_classes(driver.name, driver).items()
+        for name, expression in device_classes(loaded.name, *loaded.parts).items()
     ]
 
 
-def _resource_classes(driver: Driver, labels: Json, namespace: str) -> list[Json]:
+def _resource_classes(loaded: Loaded, labels: Json, namespace: str) -> list[Json]:
     from kubedevice.model.legacy.named_resources import resource_class
 
-    classes = device_classes(driver.name, driver).items()
+    classes = device_classes(loaded.name, *loaded.parts).items()
     made = (resource_class(ObjectMeta(name, labels=labels), selector, namespace) for name, selector in classes)
     return [encode(each) for objects in made for each in objects]
 

@@ -29,31 +29,7 @@ def controller_objects(flags: Sequence[str], options: Mapping[str, Any], install
             f"{NAME}-reports", CLUSTERD_NAMESPACE, (namespace, NAME), labels, [Rule("", "configmaps", _READ)]
         )
     arguments = [*map(pods.literal, flags), f"--namespace={namespace}", f"--listen=:{pods.PORT}"]
-    container = {
-        **pods.container("controller", installation.image, "faults watch", arguments),
-        "ports": [{"name": "http", "containerPort": pods.PORT}],
-        **pods.probes("http"),
-        "resources": {"requests": {"cpu": "10m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-            "runAsNonRoot": True,
-            "runAsUser": 65534,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-    }
-    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}
-    pod: Json = {
-        "serviceAccountName": NAME,
-        "affinity": {
-            "podAntiAffinity": {
-                "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]
-            }
-        },
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        "containers": [container],
-    }
+    pod = pods.controller_pod(NAME, labels, pods.container("controller", installation.image, "faults watch", arguments))
     installation.place(pod)
     if options["taint_nodes"]:
         # Or its own taints could leave it nowhere to run, and nobody would lift them.

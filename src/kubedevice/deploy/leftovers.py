@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kubedevice.deploy import pod_monitors
+from kubedevice.deploy.controller import pod_labels
 from kubedevice.kube import ApiError
 from kubedevice.kube.kubeconfig import find_target
 from kubedevice.kube.transport import Transport
@@ -18,17 +19,26 @@ _V1ALPHA2 = [f"{RESOURCE_GROUP}/v1alpha2"]
 _OF_AN_ACCOUNT = {
     "ClusterRoleBinding": ("clusterrolebindings", _RBAC),
     "ClusterRole": ("clusterroles", _RBAC),
+    "RoleBinding": ("rolebindings", _RBAC),
+    "Role": ("roles", _RBAC),
     "ServiceAccount": ("serviceaccounts", ["v1"]),
     "ValidatingAdmissionPolicyBinding": ("validatingadmissionpolicybindings", _ADMISSION),
     "ValidatingAdmissionPolicy": ("validatingadmissionpolicies", _ADMISSION),
 }
 """By kind: the resource, and the versions to try. Rights go before the policy that confines them."""
-_KINDS = _OF_AN_ACCOUNT | {
+_NAMESPACED = ("RoleBinding", "Role", "ServiceAccount")
+_KINDS = {
+    "Deployment": ("deployments", ["apps/v1"]),
+    **_OF_AN_ACCOUNT,
     "PodMonitor": ("podmonitors", [pod_monitors.API_VERSION]),
     "ConfigMap": ("configmaps", ["v1"]),
     "DeviceClass": ("deviceclasses", [f"{RESOURCE_GROUP}/{each}" for each in ("v1", "v1beta2", "v1beta1", "v1alpha3")]),
     "ResourceClass": ("resourceclasses", _V1ALPHA2),
     "ResourceClassParameters": ("resourceclassparameters", _V1ALPHA2),
+}
+_EQUAL_ONCE_ROLLED_OUT = {
+    "DaemonSet": ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable"),
+    "Deployment": ("replicas", "updatedReplicas", "availableReplicas"),
 }
 
 
@@ -39,12 +49,14 @@ class Installed(NamedTuple):
     """The driver's objects, other than its DaemonSet."""
     daemon_sets: Sequence[Json]
     revisions: Sequence[Json]
+    replica_sets: Sequence[Json] = ()
+    """The revisions of its controller's Deployment."""
 
 
 async def read_installed(labels: Json, kubeconfig: Path | None, context: str | None) -> Installed:
     """Lists the objects with these labels, and all DaemonSets and their revisions. Raises InputError."""
     transport = Transport(find_target(kubeconfig, context))
-    ours = ",".join(f"{key}={value}" for key, value in labels.items())
+    ours = _selector(labels)
 
     async def listed(version: str, resource: str, selector: str = "") -> list[Json]:
         path = f"/{'apis' if '/' in version else 'api'}/{version}/{resource}"
@@ -61,9 +73,9 @@ async def read_installed(labels: Json, kubeconfig: Path | None, context: str | N
 
     try:
         labelled = [each for kind, where in _KINDS.items() for each in await of_kind(kind, *where)]
-        return Installed(
-            labelled, await listed("apps/v1", "daemonsets"), await listed("apps/v1", "controllerrevisions")
-        )
+        daemon_sets, revisions = await listed("apps/v1", "daemonsets"), await listed("apps/v1", "controllerrevisions")
+        of_controller = _selector(pod_labels(labels["app.kubernetes.io/instance"]))
+        return Installed(labelled, daemon_sets, revisions, await listed("apps/v1", "replicasets", of_controller))
     except ApiError as error:
         raise InputError(f"cannot read the cluster: {error}") from None
     finally:
@@ -73,11 +85,18 @@ async def read_installed(labels: Json, kubeconfig: Path | None, context: str | N
 def leftovers(printed: Sequence[Json], labels: Json, installed: Installed) -> list[Json]:
     """References to what is neither printed nor named by a revision to which `kubectl rollout undo` could return.
 
-    Raises InputError unless the printed DaemonSet is the only one, and is either rolled out or gone.
+    Raises InputError unless each printed workload is the only one of its kind, and is either rolled out or gone.
     """
     wanted = {_key(each): each for each in printed}
     accounts = {_key(each)[1:] for each in installed.labelled if each["kind"] == "ServiceAccount"}
     kept = set(wanted)
+    for live in (each for each in installed.labelled if each["kind"] == "Deployment"):
+        if (key := _key(live)) in wanted:
+            _require_rolled_out(live, wanted[key])
+            _require_applied(printed, installed)
+            kept.update(it for each in installed.replica_sets for it in _named_by(_pod(each), key[1]))
+        elif key[1] not in {namespace for _, namespace, _ in wanted}:
+            raise InputError(f"the Deployment {key[1]}/{key[2]} runs this controller too, and may have attachments")
     for live in installed.daemon_sets:
         _, namespace, name = key = _key(live | {"kind": "DaemonSet"})
         has_labels = labels.items() <= (live["metadata"].get("labels") or {}).items()
@@ -90,6 +109,10 @@ def leftovers(printed: Sequence[Json], labels: Json, installed: Installed) -> li
                 f"the DaemonSet {namespace}/{name} runs this driver too, and may need what these manifests lack"
             )
     return [_reference(each) for each in installed.labelled if _key(each) not in kept]
+
+
+def _selector(labels: Json) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def _key(obj: Json) -> tuple[str, str, str]:
@@ -121,7 +144,7 @@ def _config_maps(pod: Json) -> set[str]:
 def _named_by(pod: Json, namespace: str) -> Iterator[tuple[str, str, str]]:
     yield from (("ConfigMap", namespace, each) for each in _config_maps(pod))
     if account := pod.get("serviceAccountName"):
-        yield from ((kind, namespace if kind == "ServiceAccount" else "", account) for kind in _OF_AN_ACCOUNT)
+        yield from ((kind, namespace if kind in _NAMESPACED else "", account) for kind in _OF_AN_ACCOUNT)
 
 
 def _require_applied(printed: Sequence[Json], installed: Installed) -> None:
@@ -133,11 +156,12 @@ def _require_applied(printed: Sequence[Json], installed: Installed) -> None:
 
 def _require_rolled_out(live: Json, printed: Json) -> None:
     """Otherwise pods of another revision run, whose classes are not those printed."""
-    name, status, pod = live["metadata"]["name"], live.get("status") or {}, _pod(live)
+    kind, status, pod = printed["kind"], live.get("status") or {}, _pod(live)
+    what = f"the {kind} {live['metadata']['name']}"
     arguments = {each["name"]: each.get("args") for each in pod["containers"]}
     has_arguments = all(arguments.get(each["name"]) == each.get("args") for each in _pod(printed)["containers"])
     if not has_arguments or not _config_maps(_pod(printed)) <= _config_maps(pod):
-        raise InputError(f"the DaemonSet {name} does not run what these manifests describe: apply them first")
-    counts = {status.get(each, 0) for each in ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable")}
+        raise InputError(f"{what} does not run what these manifests describe: apply them first")
+    counts = {status.get(each, 0) for each in _EQUAL_ONCE_ROLLED_OUT[kind]}
     if status.get("observedGeneration") != live["metadata"]["generation"] or len(counts) > 1:
-        raise InputError(f"the DaemonSet {name} is not rolled out: wait for `kubectl rollout status`")
+        raise InputError(f"{what} is not rolled out: wait for `kubectl rollout status`")

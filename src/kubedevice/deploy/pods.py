@@ -74,3 +74,32 @@ def container(name: str, image: str, command: str, arguments: list[str]) -> Json
     """The first fields of a container that runs `kubedevice COMMAND`, with its logs in JSON."""
     run = {"command": ["kubedevice", *command.split()], "args": [*arguments, "--log-format=json"]}
     return {"name": name, "image": image, "imagePullPolicy": "IfNotPresent", **run}
+
+
+def controller_pod(account: str, labels: Json, container: Json) -> Json:
+    """The pod of a controller, which needs nothing of its node. Those with the `labels` prefer different nodes."""
+    container = {
+        **container,
+        "ports": [{"name": "http", "containerPort": PORT}],
+        **probes("http"),
+        "resources": {"requests": {"cpu": "10m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+            "runAsNonRoot": True,
+            "runAsUser": 65534,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}
+    return {
+        "serviceAccountName": account,
+        "affinity": {
+            "podAntiAffinity": {
+                "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]
+            }
+        },
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "containers": [container],
+    }

@@ -5,7 +5,7 @@ the kind, and names a pod's node in its token.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kubedevice.model.kinds import RESOURCE_GROUP
@@ -80,40 +80,68 @@ _OWN_STATUS = (
     " && variables.othersNow.all(each, each in variables.othersBefore)"
     " && variables.othersBefore.all(each, each in variables.othersNow)"
 )
-_OTHERS = "{}.?status.?devices.orValue([]).filter(each, each.driver != variables.driver || each.pool != variables.node)"
 _OWN_EVENTS = "[object, oldObject].all(each, each == null || each.?source.?component.orValue('') == variables.driver)"
 
 
-def policy_objects(account: str, namespace: str, driver: str, labels: Json) -> list[Json]:
-    """The policy and its binding, both named after the account. They judge nobody else."""
+class Confinement(NamedTuple):
+    """What a policy lets an account write of one resource."""
+
+    rule: Json
+    expression: str
+    complaint: str
+
+
+def policy_objects(
+    account: str,
+    namespace: str,
+    driver: str,
+    labels: Json,
+    own: str = "each.pool == variables.node",
+    more: Sequence[Confinement] = (),
+) -> list[Json]:
+    """The policy for the account of a node's driver, and its binding.
+
+    `own` tells which of the driver's entries in a claim's status are the node's.
+    """
+    node = {"node": f"request.userInfo.?extra[?{json.dumps(_NODE_OF_TOKEN)}].orValue([''])[0]"}
+    limits = [
+        Confinement(SLICE_WRITES, _OWN_SLICES, f"may write only the slices of {driver} on its own node"),
+        own_status(f"may report only on the devices of {driver} on its own node"),
+        own_events(driver),
+        *more,
+    ]
+    spec = policy_spec(account, namespace, variables_for(driver, own, node), limits)
+    spec["validations"].insert(
+        0, _validation("variables.node != ''", "needs the token of a pod on a node, or one bound to a Node")
+    )
+    return admission_objects(account, labels, spec)
+
+
+def variables_for(driver: str, own: str, more: Mapping[str, str]) -> dict[str, str]:
+    """The variables that `own_status` and `own_events` read."""
+    others = f".?status.?devices.orValue([]).filter(each, each.driver != variables.driver || !({own}))"
+    return {"driver": json.dumps(driver), **more, "othersNow": f"object{others}", "othersBefore": f"oldObject{others}"}
+
+
+def own_status(complaint: str) -> Confinement:
+    return Confinement(resource_rule(RESOURCE_GROUP, "resourceclaims/status", "UPDATE"), _OWN_STATUS, complaint)
+
+
+def own_events(driver: str) -> Confinement:
+    rule = resource_rule("", "events", "CREATE", "UPDATE")
+    return Confinement(rule, _OWN_EVENTS, f"may write only events whose source is {driver}")
+
+
+def policy_spec(account: str, namespace: str, variables: Mapping[str, str], limits: Sequence[Confinement]) -> Json:
+    """Of a policy that judges this account and nobody else."""
     user = f"system:serviceaccount:{namespace}:{account}"
-    variables = {
-        "driver": json.dumps(driver),
-        "node": f"request.userInfo.?extra[?{json.dumps(_NODE_OF_TOKEN)}].orValue([''])[0]",
-        "othersNow": _OTHERS.format("object"),
-        "othersBefore": _OTHERS.format("oldObject"),
-    }
-    spec = {
+    return {
         "failurePolicy": "Fail",
-        "matchConstraints": {
-            "resourceRules": [
-                resource_rule(RESOURCE_GROUP, "resourceslices", "CREATE", "UPDATE", "DELETE"),
-                resource_rule(RESOURCE_GROUP, "resourceclaims/status", "UPDATE"),
-                resource_rule("", "events", "CREATE", "UPDATE"),
-            ]
-        },
+        "matchConstraints": {"resourceRules": [each.rule for each in limits]},
         "matchConditions": [{"name": "account", "expression": f"request.userInfo.username == {json.dumps(user)}"}],
         "variables": [{"name": name, "expression": expression} for name, expression in variables.items()],
-        "validations": [
-            _validation("variables.node != ''", "needs the token of a pod on a node, or one bound to a Node"),
-            _validation(_on("resourceslices", _OWN_SLICES), f"may write only the slices of {driver} on its own node"),
-            _validation(
-                _on("resourceclaims", _OWN_STATUS), f"may report only on the devices of {driver} on its own node"
-            ),
-            _validation(_on("events", _OWN_EVENTS), f"may write only events whose source is {driver}"),
-        ],
+        "validations": [_validation(_on(each.rule, each.expression), each.complaint) for each in limits],
     }
-    return admission_objects(account, labels, spec)
 
 
 def admission_objects(name: str, labels: Json, spec: Json) -> list[Json]:
@@ -130,7 +158,11 @@ def resource_rule(group: str, resource: str, *operations: str) -> Json:
     return {"apiGroups": [group], "apiVersions": ["*"], "operations": list(operations), "resources": [resource]}
 
 
-def _on(resource: str, expression: str) -> str:
+SLICE_WRITES = resource_rule(RESOURCE_GROUP, "resourceslices", "CREATE", "UPDATE", "DELETE")
+
+
+def _on(rule: Json, expression: str) -> str:
+    resource = rule["resources"][0].partition("/")[0]
     return f"request.resource.resource != '{resource}' || ({expression})"
 
 

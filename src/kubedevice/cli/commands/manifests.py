@@ -19,7 +19,7 @@ from kubedevice.deploy.originals import read_originals
 from kubedevice.deploy.pod_monitors import with_pod_monitors
 from kubedevice.deploy.pods import IMAGE, labels_for
 from kubedevice.deploy.usage import exporter_objects
-from kubedevice.drivers.loading import load_driver
+from kubedevice.drivers.loading import load
 from kubedevice.drivers.options import parse_options
 from kubedevice.manifests.yaml_writer import dump_yaml
 from kubedevice.model import names
@@ -35,7 +35,7 @@ def manifests(options: ManifestsOptions) -> int:
     installation, served = _installation(options), options.driver
     driver_names: list[str] = []
     if served.spec is not None:
-        driver = load_driver(served.spec, parse_options(served.driver_options))
+        driver = load(served.spec, parse_options(served.driver_options))
         driver_names = [driver.name]
         if options.classes_only:
             objects = class_objects(driver, labels_for(driver.name.lower()), installation)
