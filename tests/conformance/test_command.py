@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kubedevice.conformance.rules import RULES
 from kubedevice.system.processes import marked_processes
 from tests.conformance.running import command
 from tests.support.command import EXAMPLES
@@ -49,8 +50,9 @@ def test_a_driver_of_ours_passes_over_both_apis(shell):
         "health-messages": "skip",
         "share-ids": "skip",
         "device-metadata": "skip",
+        **{name: "skip" for name in RULES if name.startswith("nri-")},
     }, done.stdout
-    assert (done.returncode, len(rules)) == (0, 47)
+    assert (done.returncode, len(rules)) == (0, len(RULES))
     assert all(each.keys() == {"name", "outcome", "message"} for each in rules.values())
     assert shell.left_behind() == []
 
@@ -179,7 +181,7 @@ def test_standard_paths_are_private_and_come_with_a_new_boot_id(shell):
 def test_the_manual_has_every_rule(shell):
     page = Path(__file__).parents[2].joinpath("docs/reference/check.md").read_text()
     rules = rules_in(shell("check", "--list", "-o", "json"))
-    assert len(rules) == 47
+    assert f"against {len(rules)} rules" in page
     assert [name for name in rules if f"| `{name}` |" not in page] == []
 
 

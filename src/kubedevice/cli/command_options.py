@@ -97,7 +97,7 @@ class CheckOptions(Options):
     command: str | None = option(
         "--driver-command 'PROGRAM ARGS'",
         "A driver in any language. It gets KUBECONFIG and NODE_NAME, and {kubeconfig}, {node}, {registry}, "
-        "{plugins}, {device_plugins} and {cdi} are filled in.",
+        "{plugins}, {device_plugins}, {cdi} and {nri} are filled in.",
     )
     api: shared.Api = option("--api", "What --driver serves, and whose rules are judged.", default="both")
     standard_paths: bool = option(

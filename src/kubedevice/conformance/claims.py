@@ -37,7 +37,7 @@ from kubedevice.model.claims import (
 )
 from kubedevice.model.codec import encode
 from kubedevice.model.configuration import UNNAMED, Configuration
-from kubedevice.model.core import Container, Node, Pod, PodClaim, PodSpec
+from kubedevice.model.core import Container, ContainerClaim, Node, Pod, PodClaim, PodSpec, Resources
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.model.slices import CelSelector, DeviceClass, DeviceClassSpec, ResourceSlice, Selector
@@ -90,12 +90,7 @@ class Claims:
         status = ClaimStatus()
         if allocation:
             status = ClaimStatus(allocation, (Consumer(resource="pods", name=name, uid=pod_uid),))
-            pod = PodSpec(
-                containers=(Container(name="main", image="none"),),
-                resource_claims=(PodClaim(name, resource_claim_name=name),),
-                node_name=self._node_name,
-            )
-            self._server.restore(encode(Pod(_metadata(name, pod_uid), pod)))
+            self.create_pod(name, pod_uid)
         metadata = replace(_metadata(name, uid), annotations={POD_CLAIM_ANNOTATION: pod_claim} if pod_claim else {})
         self._server.restore(encode(ResourceClaim(metadata, spec, status)))
         origin = f"a template that its pod calls {pod_claim}" if pod_claim else origin
@@ -103,6 +98,21 @@ class Claims:
         given = ", ".join(f"{each.request}: {each.driver}/{each.pool}/{each.device}" for each in claim.results)
         self._transcript.note(f"created {name}{origin and f' from {origin}'} ({given or 'not allocated'})")
         return claim
+
+    def create_pod(self, claim: str = "", uid: str = "", host_network: bool = False) -> Pod:
+        """Stores a pod of this node. If it has a claim, it is named after that."""
+        claims = [claim] if claim else []
+        spec = PodSpec(
+            containers=(
+                Container(name="main", image="none", resources=Resources(claims=tuple(map(ContainerClaim, claims)))),
+            ),
+            resource_claims=tuple(PodClaim(each, resource_claim_name=each) for each in claims),
+            node_name=self._node_name,
+            host_network=host_network,
+        )
+        pod = Pod(_metadata(claim or f"pod-{next(self._numbers)}", uid or str(uuid.uuid4())), spec)
+        self._server.restore(encode(pod))
+        return pod
 
     async def delete(self, claim: Claim) -> None:
         with suppress(NotFound):

@@ -12,16 +12,19 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from kubedevice.cdi.files import SUFFIXES, host_directories
 from kubedevice.cdi.merge import Injection, check_host
 from kubedevice.cdi.resolver import Resolver
+from kubedevice.kubelet.runtime import is_guard
 from kubedevice.model.problems import InputError
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX
 from kubedevice.system.clock import BOOT_ID_FILE, current_boot_id
 from kubedevice.system.files import write_atomically
 from kubedevice.system.libc import call
+from kubedevice.system.mounts import unmount_below
 from kubedevice.wire.paths import NodePaths
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
@@ -40,6 +43,7 @@ def enter_private_node() -> None:
         _unshare()
         _mount("none", Path("/"), _RECURSIVE | _PRIVATE)
         _replace_with_empty(paths.kubelet_dir)
+        _replace_with_empty(paths.nri_socket.parent)
         for directory in paths.cdi_dirs:
             _replace_with_empty(directory, keep_files=True)  # a driver may refer to a vendor's specs
     except OSError as error:
@@ -120,6 +124,7 @@ class Disk:
 
     def wipe(self) -> None:
         """Leaves them as on a node that the driver has never run on."""
+        unmount_below(self.paths.plugins)
         for each in (self.paths.registry, self.paths.plugins, self.paths.device_plugins, *self.paths.cdi_dirs):
             self._empty(each)
         self.reboot()
@@ -166,11 +171,15 @@ class Disk:
 
     def resolve(self, ids: Sequence[str]) -> Injection:
         """Resolves CDI IDs as a runtime would. Raises CdiError."""
-        return Resolver(self._searched).resolve(ids)
+        return self.resolver().resolve(ids)
+
+    def resolver(self) -> Resolver:
+        return Resolver(self._searched)
 
     def create_container(self, ids: Sequence[str]) -> Injection:
-        """Resolves CDI IDs and checks the host. Raises CdiError wherever a runtime would fail."""
-        check_host(injection := self.resolve(ids))
+        """Resolves CDI IDs and checks the host. Raises CdiError wherever a runtime would fail, but for NRI."""
+        injection = self.resolve(ids)
+        check_host(replace(injection, mounts=tuple(each for each in injection.mounts if not is_guard(each))))
         return injection
 
     @contextmanager
@@ -201,7 +210,10 @@ def scratch_disk(standard_paths: bool) -> Iterator[Disk]:
     """
     parent = "/tmp" if os.access("/tmp", os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="kd-", dir=parent, ignore_cleanup_errors=True) as root:
-        yield Disk(Path(root), standard_paths)
+        try:
+            yield Disk(Path(root), standard_paths)
+        finally:
+            unmount_below(Path(root))
 
 
 def _remove(path: Path) -> None:

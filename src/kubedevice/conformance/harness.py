@@ -22,6 +22,8 @@ from kubedevice.conformance.fake_kubelet import POLL_SECONDS, Timeouts
 from kubedevice.conformance.fake_kubelet.device_plugin import DeviceManager, Resource
 from kubedevice.conformance.fake_kubelet.dra import Instance, PluginWatcher
 from kubedevice.kube import Client
+from kubedevice.kubelet.nri.adaptation import Call
+from kubedevice.kubelet.nri.runtime import NriRuntime
 from kubedevice.model.codec import encode
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Namespace, Node, NodeStatus, NodeSystemInfo
@@ -143,7 +145,7 @@ class DriverUnderTest:
 
 
 class Harness:
-    """The node that a rule acts on: the driver's processes, the fake kubelet, the disk and the API server."""
+    """The node that a rule acts on: the driver's processes, the kubelet, the runtime, the disk and the API server."""
 
     def __init__(
         self,
@@ -163,6 +165,10 @@ class Harness:
         self.manager = DeviceManager(disk.paths.device_plugins, self.transcript, timeouts, tasks)
         release = tested.configuration.release if tested.configuration.is_named else None
         self.watcher = PluginWatcher(disk.paths.registry, self.transcript, timeouts, tasks, self.manager.adopt, release)
+        self.runtime = NriRuntime(disk.paths, timeouts.step)
+        self.runtime.adaptation.observer = self._note_nri_call
+        self.nri_calls: list[Call] = []
+        self._has_nri = False
         self.processes: list[Process] = []
         """Those that should be running, oldest first."""
         self.allocator: ClaimAllocator | None = None
@@ -263,10 +269,7 @@ class Harness:
         async def find_out() -> None:
             if not self._first_registered:
                 await self.once("start", self._start_first)
-            # A driver that is slow to register for one API may be as slow again for the other.
-            left = self._first_registered + max(2 * self.timeouts.quiet, self.startup_seconds) - time.monotonic()
-            with suppress(Broken):  # it is for the rule to find that the driver has ended
-                await self.happens(lambda: api in self._note_apis(), left)
+            await self._also_registers(lambda: api in self._note_apis())
             if api is Api.DRA and api not in self._apis and self.watcher.obstacle:
                 await self._registers(lambda: api in self._note_apis() or not self.watcher.obstacle)
                 if api not in self._note_apis() and self.watcher.obstacle:
@@ -285,6 +288,26 @@ class Harness:
         if self._is_wiped:
             await self.once(api, start_afresh)
             self._is_wiped = False
+
+    async def require_nri(self) -> None:
+        """Raises Skip unless the driver has ever registered with the runtime. It must have been started."""
+        await self._also_registers(lambda: self._has_nri)
+        if not self._has_nri:
+            is_told = (
+                self.tested.is_ours or self.tested.standard_paths or any("{nri}" in x for x in self.tested.command)
+            )
+            raise Skip("the driver does not use NRI" + ", or needs the placeholder {nri} to find it" * (not is_told))
+
+    async def _also_registers(self, condition: Callable[[], object]) -> None:
+        """A driver that is slow to register for one API may be as slow again for the next."""
+        left = self._first_registered + max(2 * self.timeouts.quiet, self.startup_seconds) - time.monotonic()
+        with suppress(Broken):  # it is for the rule to find that the driver has ended
+            await self.happens(condition, left)
+
+    def _note_nri_call(self, call: Call) -> None:
+        self._has_nri = True
+        self.nri_calls.append(call)
+        self.transcript.note(f"{call} -> {call.error or 'ok'}")
 
     async def dra(self) -> Instance:
         """The driver's only process, which is started if need be."""
@@ -321,17 +344,20 @@ class Harness:
                 await self.claims.delete(claim)
             self.claims.live.clear()
             self.kill()
+            self.runtime.lose_power()
             self.disk.wipe()
             self._is_wiped = True
             await self.manager.start()
 
     async def release_claims(self) -> None:
-        if not self.claims.live:
+        """Ends the pods too."""
+        if not self.claims.live and not self.runtime.sandboxes:
             return
         if not self.processes or any(each.ending() for each in self.processes):
             self.kill()
             self.start()
         driver = (await self._instances(1))[-1]
+        await self.runtime.remove_all()
         failure = None
         for claim in self.claims.live[::-1]:
             try:
@@ -433,5 +459,6 @@ async def open_harness(tested: DriverUnderTest, timeouts: Timeouts) -> AsyncIter
         )
         stack.push_async_callback(harness.manager.stop)
         await harness.manager.start()
+        await stack.enter_async_context(harness.runtime)
         stack.push_async_callback(harness.close)
         yield harness

@@ -24,6 +24,8 @@ _PLUGIN, _RUNTIME = "nri.pkg.api.v1alpha1.Plugin", "nri.pkg.api.v1alpha1.Runtime
 REQUEST_SECONDS = 2.0
 """How long a runtime waits for an answer by default. It then drops the plugin, and goes on without it."""
 REGISTRATION_SECONDS = 5.0
+STILL_AT_WORK = "sandbox_started() is still at work"
+"""Why our SDK refuses a container that it will accept later."""
 
 
 class Event(IntEnum):

@@ -12,7 +12,7 @@ def test_each_is_a_namespace_of_its_own_and_this_process_stays_where_it_was(tmp_
     if one.problem:
         pytest.skip(f"cannot create a network namespace: {one.problem}")
     assert len({one.path.stat().st_ino, other.path.stat().st_ino, before}) == 3
-    assert (os.stat("/proc/thread-self/ns/net").st_ino, one.links()) == (before, {"lo"})
+    assert (os.stat("/proc/thread-self/ns/net").st_ino, one.added_links()) == (before, set())
     one.destroy()
     other.destroy()
     assert list(tmp_path.iterdir()) == []
@@ -24,6 +24,6 @@ def test_without_the_right_to_create_one_there_is_an_empty_file(tmp_path, monkey
 
     monkeypatch.setattr(netns, "_unshare", refuse)
     made = NetworkNamespace(tmp_path / "one")
-    assert (made.problem, made.path.read_bytes(), made.links()) == ("Operation not permitted", b"", set())
+    assert (made.problem, made.path.read_bytes(), made.added_links()) == ("Operation not permitted", b"", set())
     made.destroy()
     assert list(tmp_path.iterdir()) == []

@@ -2,16 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from kubedevice.cdi.spec import Mount
 from kubedevice.system.tasks import Background
-from kubedevice.wire.nri import REGISTRATION_SECONDS, Container, Cpuset, Event, PluginClient, Reply, Sandbox
+from kubedevice.wire.nri import (
+    REGISTRATION_SECONDS,
+    REQUEST_SECONDS,
+    STILL_AT_WORK,
+    Container,
+    Cpuset,
+    Event,
+    PluginClient,
+    Reply,
+    Sandbox,
+)
 from kubedevice.wire.ttrpc import Refusal
 from kubedevice.wire.values import WireError
 
@@ -32,13 +43,33 @@ class Domain(Protocol):
     def update(self, updates: Mapping[str, Cpuset]) -> None: ...
 
 
-Observer = Callable[[str, WireError | None], None]
-"""Is told of each call, such as `RunPodSandbox(web)`, with its error if it had one."""
+class Call(NamedTuple):
+    """One call to one plugin, and how it ended."""
+
+    name: str
+    subject: str = ""
+    seconds: float = 0
+    error: WireError | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}({self.subject})"
+
+    @property
+    def is_late(self) -> bool:
+        return bool(self.error) and self.seconds >= REQUEST_SECONDS
+
+    @property
+    def is_put_off(self) -> bool:
+        """Whether our SDK has refused it only because the driver needs longer than a runtime waits."""
+        return STILL_AT_WORK in str(self.error)
 
 
-def _warn_of_loss(call: str, error: WireError | None) -> None:
-    if error and not isinstance(error, Refusal):
-        log.warning("the runtime drops an NRI plugin and goes on without it, at %s: %s", call, error)
+def _warn_of_ignored(call: Call) -> None:
+    """The other failures keep a pod from starting, and are reported with it."""
+    if call.error and not isinstance(call.error, Refusal):
+        log.warning("the runtime drops an NRI plugin at %s, and goes on without it: %s", call, call.error)
+    elif call.error and call.name not in ("RunPodSandbox", "CreateContainer", "StartContainer"):
+        log.warning("an NRI plugin failed %s: %s", call, call.error)
 
 
 class Adaptation:
@@ -47,7 +78,7 @@ class Adaptation:
     def __init__(self, domain: Domain) -> None:
         self._domain = domain
         self.on_connect: Callable[[], None] = lambda: None
-        self.observer: Observer = _warn_of_loss
+        self.observer: Callable[[Call], None] = _warn_of_ignored
         self.plugins: list[PluginClient] = []
         self.lock = asyncio.Lock()
         """Calls are made one at a time. A new plugin gets its listing between two of them."""
@@ -74,19 +105,28 @@ class Adaptation:
         A plugin that does not answer in time is dropped, and that is no error.
         """
         combined = Combination(container.id if container and event is Event.CreateContainer else "")
-        call = f"{event.name}({pod.name}{f'/{container.name}' if container else ''})"
+        subject = f"{pod.name}/{container.name}" if container else pod.name
         for plugin in [each for each in self.plugins if event in each.events]:
             try:
-                reply = await plugin.send(event, pod, container and combined.applied_to(container))
-            except WireError as error:
-                self.observer(call, error)
-                if isinstance(error, Refusal):
-                    raise NriError(f"the NRI plugin {plugin.name} failed {event.name}: {error}") from None
+                with self._observed(event.name, subject):
+                    reply = await plugin.send(event, pod, container and combined.applied_to(container))
+            except Refusal as error:
+                raise NriError(f"the NRI plugin {plugin.name} failed {event.name}: {error}") from None
+            except WireError:
                 self._drop(plugin)
             else:
-                self.observer(call, None)
                 combined.add(f"{plugin.index}-{plugin.name}", reply)
         return combined.reply()
+
+    @contextmanager
+    def _observed(self, name: str, subject: str = "") -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        except WireError as error:
+            self.observer(Call(name, subject, time.monotonic() - began, error))
+            raise
+        self.observer(Call(name, subject, time.monotonic() - began))
 
     async def _serve(self, plugin: PluginClient) -> None:
         try:
@@ -94,22 +134,24 @@ class Adaptation:
                 background.start(self._admit(plugin))
                 await plugin.run()
         except WireError as error:
-            self.observer("the connection", error)
+            self.observer(Call("ttrpc", plugin.name, error=error))
         finally:
             self._drop(plugin)
 
     async def _admit(self, plugin: PluginClient) -> None:
-        with suppress(TimeoutError):
+        try:
             await asyncio.wait_for(plugin.registered.wait(), REGISTRATION_SECONDS)
-        if not plugin.registered.is_set():
-            raise WireError(f"the plugin did not register within {REGISTRATION_SECONDS:g} s")
-        await plugin.configure(RUNTIME_NAME, RUNTIME_VERSION)
-        async with self.lock:
-            pods, containers = self._domain.listing(plugin)
-            self._domain.update(await plugin.synchronize(pods, containers))
-            self.observer(f"Synchronize({', '.join(each.name for each in pods)})", None)
-            self.plugins = sorted([*self.plugins, plugin], key=lambda each: each.index)
-        self.on_connect()
+            with self._observed("Configure"):
+                await plugin.configure(RUNTIME_NAME, RUNTIME_VERSION)
+            async with self.lock:
+                pods, containers = self._domain.listing(plugin)
+                with self._observed("Synchronize", ", ".join(each.name for each in pods)):
+                    self._domain.update(await plugin.synchronize(pods, containers))
+                self.plugins = sorted([*self.plugins, plugin], key=lambda each: each.index)
+        except (TimeoutError, WireError):
+            plugin.close()
+        else:
+            self.on_connect()
 
     async def _update_unasked(self, updates: Mapping[str, Cpuset]) -> None:
         """As in containerd, it waits for a call that is under way, so a plugin must not send it from within one."""

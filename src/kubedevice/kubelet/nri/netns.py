@@ -19,7 +19,7 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
 class NetworkNamespace:
-    """A new network namespace that can be opened at `path`, and has only its loopback link.
+    """A new network namespace that can be opened at `path`, with its loopback link up.
 
     This process holds it by a descriptor, so nothing is mounted and nothing outlasts a kill. Where the process may not
     create one, `path` is an empty file that nothing can be moved into, and `problem` says why.
@@ -28,9 +28,10 @@ class NetworkNamespace:
     def __init__(self, path: Path) -> None:
         self.path, self.problem = path, ""
         self._descriptor: int | None = None
+        self._first_links: set[str] = set()
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            self._descriptor = _in_own_thread(_unshare)
+            self._descriptor, self._first_links = _in_own_thread(lambda: (_unshare(), link_names()))
         except OSError as error:
             self.problem = error.strerror or str(error)
             path.touch()
@@ -38,12 +39,12 @@ class NetworkNamespace:
             # The descriptor's number will be used again, perhaps for another pod, and this name will not.
             path.symlink_to(f"/proc/{os.readlink('/proc/self')}/fd/{self._descriptor}")
 
-    def links(self) -> set[str]:
-        """The names of those that are in it."""
+    def added_links(self) -> set[str]:
+        """The names of those that have been put into it."""
 
         def names() -> set[str]:
             call("setns", self._descriptor, _CLONE_NEWNET)
-            return {name for _, name in socket.if_nameindex()}
+            return link_names() - self._first_links
 
         return set() if self._descriptor is None else _in_own_thread(names)
 
@@ -53,6 +54,11 @@ class NetworkNamespace:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+
+def link_names() -> set[str]:
+    """Those in the namespace of the calling thread."""
+    return {name for _, name in socket.if_nameindex()}
 
 
 def _in_own_thread(work: Callable[[], T]) -> T:

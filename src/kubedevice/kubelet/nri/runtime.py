@@ -1,10 +1,10 @@
 """A node's sandboxes and containers, as its NRI plugins see them."""
 
-import logging
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -15,11 +15,11 @@ from kubedevice.kubelet.nri.adaptation import Adaptation, NriError, adjusted, la
 from kubedevice.kubelet.nri.netns import NetworkNamespace
 from kubedevice.kubelet.runtime import ContainerSpec, ContainerStart, PodStart
 from kubedevice.model.core import Pod
-from kubedevice.wire.nri import Container, Cpuset, Event, PluginClient, Sandbox, State
+from kubedevice.wire.dra import KUBELET_DEADLINE
+from kubedevice.wire.nri import STILL_AT_WORK, Container, Cpuset, Event, PluginClient, Sandbox, State
 from kubedevice.wire.paths import NodePaths
 
-log = logging.getLogger(__name__)
-
+NO_NETNS = "an empty file stands for its network namespace, since making one needs root on Linux"
 _SANDBOX_EVENTS = {Event.RunPodSandbox, Event.StopPodSandbox}
 
 
@@ -50,7 +50,9 @@ class NriRuntime:
     As on a real node, it outlives a kubelet. Its sandboxes cannot outlive the process, so leaving stops them.
     """
 
-    def __init__(self, paths: NodePaths) -> None:
+    def __init__(self, paths: NodePaths, patience: float = KUBELET_DEADLINE) -> None:
+        """`patience` is how long a container may wait for a driver that is still setting up its sandbox."""
+        self._patience = patience
         self._socket, self._namespaces = paths.nri_socket, paths.kubelet_dir / "netns"
         self._serving = AsyncExitStack()
         self.adaptation = Adaptation(self)
@@ -105,9 +107,18 @@ class NriRuntime:
 
     async def start_container(self, pod_uid: str, spec: ContainerSpec) -> ContainerStart:
         """Creates and starts a container, unless an earlier attempt has. Raises NriError and CdiError."""
+        started, deadline = self.sandboxes[pod_uid].started, time.monotonic() + self._patience
+        while spec.start.name not in started:
+            try:
+                started[spec.start.name] = await self._try_container(pod_uid, spec)
+            except NriError as error:
+                # A kubelet would try again later, but `run` gives each pod one try.
+                if STILL_AT_WORK not in str(error) or time.monotonic() > deadline:
+                    raise
+        return started[spec.start.name]
+
+    async def _try_container(self, pod_uid: str, spec: ContainerSpec) -> ContainerStart:
         sandbox, name = self.sandboxes[pod_uid], spec.start.name
-        if name in sandbox.started:
-            return sandbox.started[name]
         await self.remove_container(pod_uid, name)
         try:
             async with self.adaptation.lock:
@@ -127,7 +138,6 @@ class NriRuntime:
         await self._notify(Event.PostStartContainer, sandbox, container.id)
         if spec.ends_at_once:
             await self._stop_container(sandbox, container.id)
-        sandbox.started[name] = start
         return start
 
     def adopt(self, pod: Pod, start: PodStart) -> None:
@@ -233,15 +243,12 @@ class NriRuntime:
         if sandbox.predates_restart and not container_id:
             return
         async with self.adaptation.lock:
-            try:
+            with suppress(NriError):  # its observer has heard of it
                 reply = await self.adaptation.send(event, self.described(sandbox), self._containers.get(container_id))
-            except NriError as error:
-                log.warning("%s: %s", sandbox.pod.full_name, error)
-            else:
                 self.update(reply.updates)
 
 
 def _lack_of_netns(sandbox: RunningSandbox) -> str:
     if not sandbox.netns or not sandbox.netns.problem:
         return ""
-    return f" (an empty file stands for its network namespace, since making one needs root: {sandbox.netns.problem})"
+    return f" ({NO_NETNS}; {sandbox.netns.problem})"

@@ -16,7 +16,7 @@ from kubedevice.sdk.dra.nri.sandboxes import Sandboxes
 from kubedevice.sdk.dra.nri.setup import nri_grants, pod_of
 from kubedevice.sdk.state.nri_guard import guards
 from kubedevice.sdk.state.prepared import safe_token
-from kubedevice.wire.nri import Container, Cpuset, Event, Reply, Sandbox, State, serve_plugin
+from kubedevice.wire.nri import STILL_AT_WORK, Container, Cpuset, Event, Reply, Sandbox, State, serve_plugin
 from kubedevice.wire.ttrpc import Refusal
 from kubedevice.wire.values import WireError
 
@@ -122,7 +122,7 @@ class NriPlugin:
                 async with asyncio.timeout_at(deadline):
                     await self._sandboxes.start(pod, {each.claim.uid for each in grants if each.claim})
             except TimeoutError:
-                raise DriverError(self._sandboxes.last_failure(pod) or "sandbox_started() is still at work") from None
+                raise DriverError(self._sandboxes.last_failure(pod) or STILL_AT_WORK) from None
 
     async def _container_event(self, event: Event, pod: Sandbox, container: Container) -> Reply:
         updates: dict[str, Cpuset] = {}
