@@ -23,10 +23,11 @@ from kubedevice.wire.values import ClaimResult, DeviceHealth, PluginInfo, Respon
 NAME = "planted.example.com"
 DEVICES = [f"dev-{i}" for i in range(4)]
 API, DEFECT = sys.argv[1:3]
-REGISTRY, PLUGINS, DEVICE_PLUGINS, CDI = map(Path, sys.argv[3:])
+REGISTRY, PLUGINS, DEVICE_PLUGINS, CDI, *NRI = map(Path, sys.argv[3:])
 NODE, POD_UID = os.environ["NODE_NAME"], os.environ.get("POD_UID", "")
 STATE = PLUGINS / NAME / "state.json"
 TEMPORARY = Path(tempfile.gettempdir())
+GUARD = "/run/kubedevice/planted/"
 TIMEOUTS = {"has a short health timeout": 1, "has a long health timeout": 600}
 
 
@@ -132,6 +133,8 @@ class Dra:
         self.busy.add(ref.uid)
         await asyncio.sleep(0.2 if has("stays busy when cancelled") or has("races") else 0)
         self.busy.discard(ref.uid)
+        if API == "nri" and not NRI[0].exists() and not has("prepares without NRI"):
+            raise RuntimeError("NRI is off")
         claim = await self.fetch(ref)
         if claim.metadata.uid != ref.uid and not has("ignores the uid"):
             raise ValueError("the claim was replaced")
@@ -174,6 +177,9 @@ class Dra:
         uid, configs = claim.metadata.uid, [each.opaque.parameters for each in claim.status.allocation.devices.config]
         set_up = {"hostPath": str(TEMPORARY / uid), "containerPath": "/set-up", "options": ["bind"]}
         edits = [{"mounts": [set_up, metadata_mount(claim, each.request)]} for each in results]
+        for own, each in zip(edits, results if API == "nri" else (), strict=False):
+            source = "/dev/null" if has("has no guard") else "/dev/null/away"
+            own["mounts"].append({"hostPath": source, "containerPath": GUARD + each.device, "options": ["bind"]})
         spec = {
             "cdiVersion": "1.0.0" if has("claims a new CDI") else "0.5.0" if ids[0][0].isdigit() else "0.3.0",
             "kind": f"{NAME}/dev",
@@ -255,7 +261,68 @@ async def serve_dra(stack):
         stack.callback(os._exit, 0)
     if has("cleans up on shutdown"):
         stack.callback(shutil.rmtree, CDI)
-    await driver.publish()
+    await asyncio.gather(driver.publish(), *([Pinner().serve()] if API == "nri" else []))
+
+
+class Pinner:
+    """An NRI plugin that gives the holder of dev-N the CPU N, and the other containers the rest of eight."""
+
+    def __init__(self):
+        from kubedevice.wire import nri
+
+        self.nri, self.events, self.held, self.seen = nri, set(nri.Event), {}, set()
+
+    async def serve(self):
+        while True:
+            with suppress(WireError):
+                await self.nri.serve_plugin(NRI[0], NAME, self)
+            await asyncio.sleep(1000 if has("connects once") else 0.05)
+
+    def note(self, container):
+        guards = [each for each in container.mounts if each.container_path.startswith(GUARD)]
+        self.held[container.id] = [each.container_path[-1] for each in guards]
+        return guards
+
+    def cpusets(self):
+        rest = [each for each in "01234567" if not any(each in held for held in self.held.values())]
+        return {key: self.nri.Cpuset(",".join(held or rest)) for key, held in self.held.items()}
+
+    async def synchronize(self, pods, containers, seconds):
+        self.held, self.seen = {}, {each.id for each in pods}
+        for each in containers:
+            self.note(each)
+            if has("forgets who is pinned"):
+                self.held[each.id] = []
+        return {} if has("never catches up") else self.cpusets()
+
+    async def handle(self, event, pod, container, seconds):
+        from kubedevice.wire.ttrpc import Refusal
+
+        half_done, has_claim = STATE.with_name(pod.id), pod.name.startswith("claim")
+        if event.name == "RunPodSandbox":
+            self.seen.add(pod.id)
+            half_done.touch()
+            await asyncio.sleep(has_claim * (3 if has("is late") else 0.5 if has("cannot finish a start") else 0))
+            half_done.unlink()
+        elif event.name == "StopPodSandbox" and pod.id not in self.seen and has("refuses unknown sandboxes"):
+            raise Refusal("no such sandbox")
+        elif event.name == "StopContainer" and not has("keeps the CPUs"):
+            self.held.pop(container.id, None)
+            return self.nri.Reply(updates=self.cpusets())
+        elif event.name == "CreateContainer":
+            if (
+                has("refuses its own pods" if has_claim else "refuses other pods")
+                or (has("cannot finish a start") and half_done.exists())
+                or (has("creates a container once") and pod.uid in self.seen)
+            ):
+                raise Refusal("it will not")
+            self.seen.add(pod.uid)
+            mounts = tuple(type(each)("/dev/null", each.container_path, ("bind",)) for each in self.note(container))
+            own = (updates := self.cpusets()).pop(container.id)
+            if not has_claim and has("overlooks later pods"):
+                return self.nri.Reply()
+            return self.nri.Reply(mounts=mounts, cpuset=own, updates=updates)
+        return self.nri.Reply()
 
 
 class Garbage:
@@ -354,7 +421,7 @@ async def main():
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     with suppress(asyncio.CancelledError):
         async with AsyncExitStack() as stack:
-            await (serve_dra if API == "dra" else serve_plugin)(stack)
+            await (serve_plugin if API == "plugin" else serve_dra)(stack)
 
 
 asyncio.run(main())

@@ -17,7 +17,7 @@ STEP = 20
 
 
 def planted(api, defect="none", places=PLACES):
-    return [sys.executable, "-P", str(PLANTED), api, defect, *places]
+    return [sys.executable, "-P", str(PLANTED), api, defect, *places, *["{nri}"] * (api == "nri")]
 
 
 def command(api, defect="none", places=PLACES):

@@ -63,6 +63,19 @@ DEFECTS = [
     ("health-resent", "reports health once", "fail", "no second report"),
     ("health-resent", "omits health", "fail", "leaves out node-1/dev-0"),
     ("health-reopens", "leaks health streams", "fail", "no worker is left"),
+    ("nri-pod-starts", "refuses its own pods", "fail", "failed CreateContainer: it will not"),
+    ("nri-in-time", "is late", "fail", "no answer within 2 s"),
+    ("nri-gives-back", "keeps the CPUs", "fail", "still kept off the claim's CPUs"),
+    ("nri-other-pods", "refuses other pods", "fail", "the pod pod-2 cannot start"),
+    ("nri-other-pods", "overlooks later pods", "fail", "has nothing from the driver, where it usually has 7 CPUs"),
+    ("nri-repeatable", "creates a container once", "fail", "when its container restarts"),
+    ("nri-stop-without-start", "refuses unknown sandboxes", "fail", "no such sandbox"),
+    ("nri-kill-while-starting", "cannot finish a start", "fail", "after a kill during RunPodSandbox"),
+    ("nri-driver-restart", "forgets who is pinned", "fail", "has 8 CPUs, where it usually has 1 CPU"),
+    ("nri-driver-away", "has no guard", "fail", "a pod started while the driver was away"),
+    ("nri-driver-restart", "never catches up", "fail", "if it started while the driver was away"),
+    ("nri-runtime-restart", "connects once", "fail", "did not connect to NRI"),
+    ("nri-off", "prepares without NRI", "fail", "was prepared though"),
     ("serves-before-register", "registers before serving", "fail", "nothing listened"),
     ("register-request", "has no domain", "fail", "must be domain/name"),
     ("register-request", "registers a path", "fail", "is a path"),
@@ -107,10 +120,17 @@ SILENT = {
     "registers once",
     "has random IDs",
     "sets up in Allocate",
+    "keeps the CPUs",
+    "overlooks later pods",
+    "forgets who is pinned",
+    "never catches up",
+    "connects once",
 }
 
 
 def api_of(rule):
+    if rule.startswith("nri-"):
+        return "nri"
     return "dra" if RULES[rule].api is Api.DRA else "plugin"
 
 
@@ -123,7 +143,6 @@ def test_a_planted_defect_is_found(release, rule, defect, outcome, words):
 
 
 def test_every_rule_has_a_defect():
-    assert len(RULES) == 47
     assert {rule for _, rule, _, outcome, _ in CASES if outcome == ("warn" if RULES[rule].is_advice else "fail")} == {
         *RULES
     }
@@ -137,6 +156,14 @@ def test_without_a_defect_every_rule_of_the_api_passes(api):
     }
     other = "the device plugin API" if api == "dra" else "DRA"
     skipped = "skip", f"the driver does not register for {other}"
+    for name in (each for each in RULES if api == "dra" and api_of(each) == "nri"):
+        assert outcomes.pop(name) == ("skip", "the driver does not use NRI, or needs the placeholder {nri} to find it")
     if api == "dra":  # `exclusive-devices` needs devices that are not shared
         assert outcomes.pop("share-ids") == ("skip", "the claims got no share of a device")
     assert outcomes == {name: ("pass", "") if api_of(name) == api else skipped for name in outcomes}
+
+
+def test_without_a_defect_every_nri_rule_passes():
+    results = judge(planted("nri"), [each for each in RULES if api_of(each) == "nri"])
+    assert {name: each.summary for name, each in results.items() if each.outcome != "pass"} == {}
+    assert results["nri-pod-starts"].summary == "a pod with a claim starts, and has 1 CPU"

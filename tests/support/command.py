@@ -20,6 +20,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def serve_command(driver, *more):
     """A Python driver as a program, for `--driver-command`."""
     places = ["--kubelet-dir", "{plugins}/..", "--cdi-dir", "{cdi}", "--plugin-directory", "{device_plugins}"]
+    places += ["--nri-socket", "{nri}"]
     return shlex.join([sys.executable, "-m", "kubedevice", "serve", "--driver", str(driver), *places, *more])
 
 

@@ -40,6 +40,7 @@ from kubedevice.model.releases import (
 from kubedevice.model.slices import DeviceClass, ResourceSlice
 from kubedevice.scheduling.claim_costs import COSTS_FEATURE
 from kubedevice.scheduling.listers import Listers
+from kubedevice.system.mounts import unmount_below
 
 # A socket's path holds about 100 bytes, and ours add some 65 to the parent.
 _LONGEST_PARENT = 36
@@ -52,7 +53,10 @@ def _workspace() -> Iterator[Path]:
     if len(os.fsencode(parent)) > _LONGEST_PARENT:
         parent = "/tmp"
     with tempfile.TemporaryDirectory(prefix="kubedevice-", dir=parent, ignore_cleanup_errors=True) as directory:
-        yield Path(directory)
+        try:
+            yield Path(directory)
+        finally:
+            unmount_below(Path(directory))  # the network namespaces of claims that could not be unprepared
 
 
 Warn = Callable[[str], None]
@@ -218,7 +222,7 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             release=options.kubelet_release,
             gates=options.gates_on_nodes,
         )
-        nodes = Nodes(client, root, kubeconfig, state, make_kubelet)
+        nodes = Nodes(client, root, kubeconfig, state, make_kubelet, options.timeout)
         nodes.note_devices(informers.slices.objects.values(), informers.claims.objects.values())
         supervisor = Supervisor(client, nodes, options.timeout, warn)
         stack.push_async_callback(supervisor.stop)  # before their directory and their API server go

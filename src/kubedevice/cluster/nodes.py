@@ -29,9 +29,12 @@ MakeKubelet = Callable[..., Kubelet]
 class Nodes:
     """Runs the kubelets and the stand-in drivers. A node starts when it is first asked for."""
 
-    def __init__(self, client: Client, root: Path, kubeconfig: Path, state: Path | None, make: MakeKubelet) -> None:
+    def __init__(
+        self, client: Client, root: Path, kubeconfig: Path, state: Path | None, make: MakeKubelet, timeout: float
+    ) -> None:
         """With `state`, the nodes' directories are kept there and outlive the cluster."""
         self._client, self._root, self._kubeconfig, self._state, self._make = client, root, kubeconfig, state, make
+        self._timeout = timeout
         self.kubelets: dict[str, Kubelet] = {}
         self.runtimes: dict[str, NriRuntime] = {}
         """Of the nodes with drivers."""
@@ -112,7 +115,7 @@ class Nodes:
             # A real driver may name CDI devices of this machine's own specs.
             paths = paths._replace(cdi_dirs=(*host_directories(), *paths.cdi_dirs))
             if node_name not in self.runtimes:
-                self.runtimes[node_name] = runtime = await NriRuntime(paths).__aenter__()
+                self.runtimes[node_name] = runtime = await NriRuntime(paths, self._timeout).__aenter__()
                 rebooted = rebooted or runtime.has_lost_pods
         kubelet = self._make(
             self._client,

@@ -20,7 +20,7 @@ from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.kube import ApiError, Informer, NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
-from kubedevice.model.claims import Allocation, ClaimStatus, DeviceResult, ResourceClaim
+from kubedevice.model.claims import Allocation, ClaimStatus, DeviceResult, DeviceStatus, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Pod
@@ -54,6 +54,8 @@ class RunResult(NamedTuple):
 
     pods: dict[NamespacedName, PodRun]
     queue: SchedulingQueue
+    statuses: dict[NamespacedName, dict[str, Sequence[DeviceStatus]]]
+    """What the drivers had reported of each pod's devices in the end, by its name for the claim."""
 
 
 async def run_pods(
@@ -87,6 +89,7 @@ async def run_pods(
             run.leave_gangs_undecided()
         try:
             results = await run.take_all()
+            statuses = await run.look_again(results, own_nodes)
             await run.unprepare_all()
         except BaseException:
             if drivers and run.pods:
@@ -101,7 +104,7 @@ async def run_pods(
         outcome, containers = results[key]
         message = "\n".join(filter(None, (outcome.message, error)))
         results[key] = replace(outcome, verdict=Verdict.ERROR, message=message), containers
-    return RunResult(results, run.queue)
+    return RunResult(results, run.queue, statuses)
 
 
 def _served_for(wanted: Configuration) -> Configuration:
@@ -133,6 +136,17 @@ def _without_group(pod: Pod) -> Pod:
     return Pod(
         structs.replace(pod.metadata, labels=labels), structs.replace(pod.spec, scheduling_group=None), pod.status
     )
+
+
+def _reported(claim: ResourceClaim) -> Sequence[DeviceStatus]:
+    """Leaves out the binding conditions, which are true of every pod that has started."""
+    results = claim.status.allocation.devices.results if claim.status.allocation else ()
+    binding = {name for each in results for name in (*each.binding_conditions, *each.binding_failure_conditions)}
+    own = (
+        structs.replace(each, conditions=tuple(x for x in each.conditions if x.type not in binding))
+        for each in claim.status.devices
+    )
+    return [each for each in own if each.conditions or each.data or each.network_data]
 
 
 def _default_api(scenario: Scenario, drivers: Sequence[Runner]) -> Api:
@@ -391,16 +405,33 @@ class _Run:
         return replace(start, error=await self._cluster.supervisor.explained(start.error))
 
     async def _allocations(self, pod: Pod) -> dict[str, Allocation]:
+        claims = await self._claims_of(pod)
+        return {entry: each.status.allocation for entry, each in claims.items() if each.status.allocation}
+
+    async def _claims_of(self, pod: Pod) -> dict[str, ResourceClaim]:
         names = {entry.name: pod.claim_name(entry) for entry in pod.spec.resource_claims}
         if extended := pod.status.extended_resource_claim_status:
             names[EXTENDED_RESOURCES] = extended.resource_claim_name
-        allocations = {}
+        claims = {}
         for entry, name in names.items():
             with suppress(NotFound):
-                claim = await self._cluster.client.get(ResourceClaim, name or "", pod.namespace)
-                if claim.status.allocation:
-                    allocations[entry] = claim.status.allocation
-        return allocations
+                claims[entry] = await self._cluster.client.get(ResourceClaim, name or "", pod.namespace)
+        return claims
+
+    async def look_again(
+        self, results: dict[NamespacedName, PodRun], node_names: Sequence[str]
+    ) -> dict[NamespacedName, dict[str, Sequence[DeviceStatus]]]:
+        """Updates the containers on those nodes, whose CPUs a later pod may have changed. Returns the statuses."""
+        statuses = {}
+        for key, (outcome, containers) in results.items():
+            pod = self._cluster.informers.pods.objects.get(key)
+            if not containers or not pod or pod.spec.node_name not in node_names:
+                continue
+            if now := self._cluster.nodes.kubelets[pod.spec.node_name].containers(pod.metadata.uid):
+                results[key] = outcome, now.containers
+            claims = await self._claims_of(pod)
+            statuses[key] = {entry: found for entry, claim in claims.items() if (found := _reported(claim))}
+        return statuses
 
     async def unprepare_all(self) -> None:
         """Last pod first. After a cancellation, another call takes up where this one was."""

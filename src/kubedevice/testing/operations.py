@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar, get_args
 
@@ -24,7 +25,7 @@ from kubedevice.drivers.lookup import find_classes
 from kubedevice.kube import Client, Conflict, NoResourceMatch, NotFound
 from kubedevice.manifests.loader import read_manifests
 from kubedevice.manifests.sources import Source, files_of
-from kubedevice.model.claims import ADMIN_ACCESS_LABEL
+from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.custom_kinds import CustomObject
@@ -38,8 +39,10 @@ from kubedevice.model.workloads import Workload
 from kubedevice.sdk.api.controller import Controller
 from kubedevice.sdk.api.devices import Health
 from kubedevice.sdk.api.driver import Driver
+from kubedevice.sdk.api.edits import Status
 from kubedevice.simulation.workloads import Expander
-from kubedevice.testing.results import Container, PodFailed, RunningPod
+from kubedevice.testing.results import Container, PodFailed, RunningPod, status_of
+from kubedevice.wire.nri import Cpuset
 
 
 class _Applier:
@@ -238,13 +241,30 @@ class Operations:
         results = [each.status.allocation.devices.results for each in claims if each and each.status.allocation]
         if len(results) < len(pod.spec.resource_claims) or pod.status.phase != "Running":
             return ""
+        uid, runtime = pod.metadata.uid, self._cluster.nodes.runtimes.get(pod.spec.node_name)
+        sandbox = runtime.sandboxes.get(uid) if runtime else None
+
+        def cpuset_of(container: str) -> Cpuset:
+            return runtime.cpuset_of(uid, container) if runtime else Cpuset()
+
         return RunningPod(
             name=name,
             namespace=namespace,
             node=pod.spec.node_name,
             devices=tuple(each.device for group in results for each in group),
-            containers={each.name: Container.of(each) for each in start.containers},
+            containers={each.name: Container.of(each, partial(cpuset_of, each.name)) for each in start.containers},
+            device_status=await self._device_status(pod),
+            network_namespace=str(sandbox.netns.path) if sandbox and sandbox.netns else "",
         )
+
+    async def _device_status(self, pod: Pod) -> dict[str, Status]:
+        """From the server, since the informer may not have what the driver has just written."""
+        found = {}
+        for namespace, name in pod.claim_keys():
+            with suppress(NotFound):
+                claim = await self._cluster.client.get(ResourceClaim, name, namespace)
+                found |= {each.device: status_of(each) for each in claim.status.devices}
+        return found
 
     async def delete_pod(self, name: str, namespace: str = "default") -> None:
         """Deletes the pod, and returns when its devices are unprepared and unbound, or raises PodFailed."""

@@ -51,7 +51,9 @@ def run(options: RunOptions, launcher: Launcher) -> int:
         budget=options.budget or DEFAULT_BUDGET,
         kubelet_gates=launcher.kubelet_config.gates if launcher.kubelet_config else {},
     )
-    results, queue = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)
+    results, queue, statuses = launcher.run(
+        lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout
+    )
     launcher.close()
     # A pod that a rollout has deleted is reported only if that has failed.
     stuck = [
@@ -72,7 +74,9 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     preemptors = {victim: f"{each.namespace}/{each.name}" for each in pods for victim in each.preempts}
     pods = tuple(structs.replace(x, preempted_by=preemptors.get(f"{x.namespace}/{x.name}", "")) for x in pods)
     plan = Plan(pods, None, tuple(warnings), tuple(workloads.plans.values()), others, ReleaseUsed.of(configuration))
-    return report_run(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
+    return report_run(
+        plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls, statuses
+    )
 
 
 def _pod_plan(pod: Pod, outcome: Outcome) -> PodPlan:

@@ -22,7 +22,8 @@ from kubedevice.cli.render.subjects import (
     summary,
     workload_headline,
 )
-from kubedevice.model.claims import DeviceResult
+from kubedevice.model.claims import DeviceResult, DeviceStatus
+from kubedevice.model.codec import to_json
 from kubedevice.model.meta import Json, NamespacedName
 from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.outcome import Verdict
@@ -36,7 +37,8 @@ if TYPE_CHECKING:
 
 Containers = Mapping[NamespacedName, Sequence["ContainerStart"]]
 """What each pod's containers were started with."""
-
+Statuses = Mapping[NamespacedName, Mapping[str, Sequence[DeviceStatus]]]
+"""What drivers have reported of each pod's devices, by its name for the claim."""
 
 _MOST_PODS_IN_FULL = 5
 _MOST_SINGLE_PODS = 20
@@ -46,16 +48,16 @@ _MOST_TROUBLES = 3
 def report(plan: Plan, output: str, everything: bool = False, namespace: str | None = None) -> int:
     """Prints the result, and returns the exit status. `namespace` is the only one that was looked at, if so."""
     if output == "text":
-        show(*_Text(plan, {}, {}).lines(everything, namespace))
+        show(*_Text(plan, {}, {}, {}).lines(everything, namespace))
     else:
         show_document(plan_document(plan), output)
     return int(not plan.fits)
 
 
-def report_run(plan: Plan, output: str, containers: Containers, pulls: "Pulls") -> int:
+def report_run(plan: Plan, output: str, containers: Containers, pulls: "Pulls", statuses: Statuses) -> int:
     """Prints the result of `run`, and returns the exit status."""
     if output == "text":
-        show(*_Text(plan, containers, pulls).lines(everything=True))
+        show(*_Text(plan, containers, pulls, statuses).lines(everything=True))
     else:
         document = plan_document(plan)
         for pod in document["pods"]:
@@ -64,6 +66,8 @@ def report_run(plan: Plan, output: str, containers: Containers, pulls: "Pulls") 
                 _container_document(each) | _pull_document(pulls.get(key, {}).get(each.name))
                 for each in containers[key]
             ]
+            if reported := statuses.get(key):
+                pod["deviceStatus"] = to_json(reported)
         show_document(document, output)
     return int(not plan.fits)
 
@@ -71,8 +75,8 @@ def report_run(plan: Plan, output: str, containers: Containers, pulls: "Pulls") 
 class _Text:
     """A small answer has each pod with its devices. A large one has a line for each workload."""
 
-    def __init__(self, plan: Plan, containers: Containers, pulls: "Pulls") -> None:
-        self._plan, self._containers, self._pulls = plan, containers, pulls
+    def __init__(self, plan: Plan, containers: Containers, pulls: "Pulls", statuses: Statuses) -> None:
+        self._plan, self._containers, self._pulls, self._statuses = plan, containers, pulls, statuses
         self._victims = {full_name(pod): pod for pod in plan.pods if pod.preempted_by}
 
     def lines(self, everything: bool, namespace: str | None = None) -> Iterator[str]:
@@ -108,7 +112,9 @@ class _Text:
         yield from _message_lines(pod.message)
         for name, allocation in pod.allocations.items():
             yield f"  claim {name}"
-            yield from _rows([(result.request, _device(result)) for result in allocation.devices.results], "no devices")
+            rows = [(result.request, _device(result)) for result in allocation.devices.results]
+            rows += (("status", _status(each)) for each in self._statuses.get(key, {}).get(name, ()))
+            yield from _rows(rows, "no devices")
         for container in self._containers.get(key, ()):
             pull = self._pulls.get(key, {}).get(container.name)
             yield f"  {'init container' if container.init else 'container'} {container.name}"
@@ -201,6 +207,8 @@ def _container_document(container: "ContainerStart") -> Json:
         "netDevices": container.net_devices,
         "intelRdt": container.intel_rdt,
         "deviceMetadata": container.device_metadata,
+        "cpus": container.cpus,
+        "memoryNodes": container.memory_nodes,
     }
     return {"name": container.name} | always | {key: value for key, value in if_any.items() if value}
 
@@ -239,6 +247,14 @@ def _device(result: DeviceResult) -> str:
     return f"{result.device}  ({', '.join([result.driver, f'pool {result.pool}', *notes])})"
 
 
+def _status(status: DeviceStatus) -> str:
+    parts = [f"{each.type}={each.status}" for each in status.conditions]
+    if network := status.network_data:
+        parts += filter(None, (network.interface_name, *network.ips, network.hardware_address))
+    parts += [json.dumps(status.data, ensure_ascii=False)] * bool(status.data)
+    return f"{status.device}: {', '.join(parts)}"
+
+
 def _edits(container: "ContainerStart") -> Iterator[tuple[str, str]]:
     yield from (("env", f"{name}={value}") for name, value in sorted(container.env.items()))
     for node in container.device_nodes:
@@ -251,6 +267,7 @@ def _edits(container: "ContainerStart") -> Iterator[tuple[str, str]]:
     yield from (("hook", f"{hook.hook_name}: {' '.join([hook.path, *hook.args[1:]])}") for hook in container.hooks)
     yield from (("group", str(gid)) for gid in container.additional_gids)
     yield from (("network", f"{each.name} <- {each.host_interface_name}") for each in container.net_devices)
+    yield from (each for each in (("cpus", container.cpus), ("memory nodes", container.memory_nodes)) if each[1])
 
 
 def _rows(rows: list[tuple[str, str]], if_empty: str) -> list[str]:

@@ -119,7 +119,7 @@ async def kill_while_starting(harness: Harness) -> None:
 
 @dra_rule(
     "nri-driver-restart",
-    "A restart of the driver leaves a pod as it is, and what a pod had is taken back though it ended meanwhile",
+    "After a kill the driver leaves running pods as they are, and catches up on those that started or ended",
     "Each restart of the driver disturbs running pods, or loses the links and CPUs of those that end",
     Stage.RESTARTS,
 )
@@ -127,9 +127,11 @@ async def driver_restart(harness: Harness) -> None:
     scene = await pods.scene(harness)
     await scene.start("before a restart")
     harness.kill()
+    await (late := pods.claimless_pod(harness)).start("while the driver is away")
     await pods.connected(harness, "after a kill")
     await harness.watch_for(harness.timeouts.quiet / 2)
     await scene.require_usual("after a restart of the driver")
+    await late.require(scene.usual.neighbour, "if it started while the driver was away")
     harness.kill()
     await harness.runtime.remove_sandbox(scene.holder.uid)
     await pods.connected(harness, "after a kill")
@@ -138,7 +140,7 @@ async def driver_restart(harness: Harness) -> None:
 
 @dra_rule(
     "nri-driver-away",
-    "A pod with a claim does not start without its set-up while the driver is away, and the driver catches up",
+    "A pod with a claim does not start without its set-up while the driver is away, and gets it afterwards",
     "A pod runs without its link or its CPUs, and nothing says so",
     Stage.RESTARTS,
 )
@@ -148,10 +150,8 @@ async def driver_away(harness: Harness) -> None:
     has_started = await scene.holder.starts()
     if has_started and (found := await scene.holder.setup()) != scene.usual.holder:
         raise Broken(f"a pod started while the driver was away, with {found} in place of {scene.usual.holder}")
-    await (late := pods.claimless_pod(harness)).start("while the driver is away")
     await pods.connected(harness, "after a kill")
     await scene.start("once the driver is back")
-    await late.require(scene.usual.neighbour, "if it started while the driver was away")
     await scene.finish("after a pod whose sandbox started while the driver was away")
     if has_started and not any(scene.usual.holder):
         raise Skip("a pod starts while the driver is away, but nothing shows whether it then lacks anything")
