@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from kubedevice.wire.paths import NodePaths
-from tests.support.nri import STORY, manifest, story
+from tests.support.nri_story import STORY, manifest, story
 from tests.support.real import get, kubectl, wait_until_running
 
 pytestmark = pytest.mark.real

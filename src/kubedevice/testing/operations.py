@@ -259,7 +259,7 @@ class Operations:
 
     async def _device_status(self, pod: Pod) -> dict[str, Status]:
         """From the server, since the informer may not have what the driver has just written."""
-        found = {}
+        found: dict[str, Status] = {}
         for namespace, name in pod.claim_keys():
             with suppress(NotFound):
                 claim = await self._cluster.client.get(ResourceClaim, name, namespace)

@@ -12,7 +12,7 @@ from kubedevice.wire import nri
 from kubedevice.wire.nri import Cpuset, Event, Reply
 from kubedevice.wire.ttrpc import Peer, Refusal
 from tests.support.embedded_kubelet import on_node
-from tests.support.nri import STORY, RecordingPlugin, manifest, story
+from tests.support.nri_story import STORY, RecordingPlugin, manifest, story
 from tests.support.waiting import eventually
 
 
