@@ -102,6 +102,7 @@ CASES = {
         of_1_30("ResourceClassParameters", vendorParameters=[{"driverName": NIC, "parameters": BAD}]),
         ["mtu: 70000"],
     ),
+    "one that is invalid by its size": (having(config({"a" * 20_000: 1})), []),
     "a misspelled driver": (having(config({}, "nic.exmaple.com")), ["driver: nic.exmaple.com"]),
     "fake": (having(sharing(FAKE, "Slicing")), ["strategy: Slicing"]),
     "fake, overridden": (having(sharing(FAKE, "Slicing"), sharing(FAKE, "TimeSlicing")), []),

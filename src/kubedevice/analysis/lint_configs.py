@@ -12,11 +12,15 @@ from kubedevice.manifests.findings import Finding
 from kubedevice.manifests.loader import Manifest
 from kubedevice.manifests.pod_templates import has_placeholder
 from kubedevice.manifests.slips import slips
-from kubedevice.model.claims import ResourceClaim, names_request
+from kubedevice.model.claims import MAX_RESULTS, ResourceClaim, names_request
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, invalid, quoted
 from kubedevice.model.slices import DeviceClass
+from kubedevice.model.validation.rules import payload
 from kubedevice.sdk.state.config import ConfigError, camel, item_at
+
+_MOST_CONFIGS = 32 + 64
+"""In a claim's spec and its allocation."""
 
 
 class Config(NamedTuple):
@@ -48,7 +52,9 @@ def configs_of(obj: Object) -> Iterator[Config]:
 
 def config_findings(manifest: Manifest, configs: Sequence[Config], checks: Sequence[ConfigCheck]) -> list[Finding]:
     """The first mistake in each config, which is all that the driver would tell."""
-    configs = [each for each in configs if isinstance(each.parameters, dict)]  # others are invalid, or never arrive
+    # No other reaches a driver.
+    configs = [x for x in configs if isinstance(x.parameters, dict) and not any(payload(x.path, x.parameters))]
+    del configs[_MOST_CONFIGS:]
     found = list(_misspelled_drivers(manifest, configs, {each.driver for each in checks}))
     errors: dict[FieldPath, tuple[Config, ConfigError]] = {}
     for check in checks:
@@ -69,7 +75,7 @@ def _mistakes(configs: list[Config], check: ConfigCheck, obj: Object) -> Iterato
 
     alone = {each.path: error_in([each]) for each in configs}
     claim = devices_of(obj)
-    requests = [name for each in (claim[1].requests if claim else ()) for name, _ in each.alternatives()]
+    requests = [name for each in (claim[1].requests[:MAX_RESULTS] if claim else ()) for name, _ in each.alternatives()]
     for config in configs:
         if error := alone[config.path]:
             together = [each for each in configs if each is config or not alone[each.path]]
