@@ -18,6 +18,20 @@ from tests.deploy.printed import Printed
 from tests.support.command import EXAMPLES
 from tests.support.config_types import generated, of_every_row
 
+DISKS = """
+from dataclasses import make_dataclass
+from kubedevice import Controller, Driver
+
+class Array(Controller):
+    name = "disks.example.com"
+    config_type = make_dataclass("Disk", [("size", int)])
+    def discover(self): ...
+
+class Disks(Driver):
+    name = "disks.example.com"
+    def prepare(self, grant): ...
+"""
+
 
 def denial_by(objects, driver, config):
     [policy] = read_controllers((each, Origin(InputFile("-", ""), False, ())) for each in objects)
@@ -93,3 +107,9 @@ def test_it_is_printed_for_a_dra_driver_with_a_config_type(driver, flags, is_pri
     kinds = [each["kind"] for each in printed.objects if each["metadata"]["name"].endswith(".config")]
     assert kinds == ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"] * is_printed
     assert warning in printed.warnings if warning else not printed.warnings
+
+
+def test_a_controllers_config_type_counts_too(tmp_path):
+    (file := tmp_path / "disks.py").write_text(DISKS)
+    objects = [each for each in Printed("--driver", file).objects if each["metadata"]["name"].endswith(".config")]
+    assert "size must be a whole number" in denial_by(objects, "disks.example.com", {"size": "big"})

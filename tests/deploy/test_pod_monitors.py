@@ -25,7 +25,7 @@ def scraped(objects):
 
 
 @pytest.mark.parametrize(
-    "what", ["--driver=fake", f"--driver={EXAMPLES / 'host-zero.yaml'}", "--faults", "--usage-exporter"]
+    "what", ["--driver=fake", f"--driver={EXAMPLES / 'fabric.py'}", "--faults", "--usage-exporter"]
 )
 def test_each_daemon_is_scraped_where_it_listens(capsys, what):
     assert "PodMonitor" not in call(capsys, "manifests", what).stdout
