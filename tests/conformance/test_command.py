@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kubedevice.conformance.rule import Stage
 from kubedevice.conformance.rules import RULES
 from kubedevice.system.processes import marked_processes
 from tests.conformance.running import command
@@ -50,7 +51,7 @@ def test_a_driver_of_ours_passes_over_both_apis(shell):
         "health-messages": "skip",
         "share-ids": "skip",
         "device-metadata": "skip",
-        **{name: "skip" for name in RULES if name.startswith("nri-")},
+        **{name: "skip" for name in RULES if name.startswith("nri-") or RULES[name].stage is Stage.CONTROLLER},
     }, done.stdout
     assert (done.returncode, len(rules)) == (0, len(RULES))
     assert all(each.keys() == {"name", "outcome", "message"} for each in rules.values())

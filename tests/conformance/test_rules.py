@@ -3,6 +3,7 @@
 import pytest
 
 from kubedevice.conformance.harness import Api
+from kubedevice.conformance.rule import Stage
 from kubedevice.conformance.rules import RULES
 from tests.conformance.running import STEP, judge, planted
 
@@ -131,6 +132,8 @@ SILENT = {
 def api_of(rule):
     if rule.startswith("nri-"):
         return "nri"
+    if RULES[rule].stage is Stage.CONTROLLER:
+        return "controller"
     return "dra" if RULES[rule].api is Api.DRA else "plugin"
 
 
@@ -144,7 +147,9 @@ def test_a_planted_defect_is_found(release, rule, defect, outcome, words):
 
 def test_every_rule_has_a_defect():
     assert {rule for _, rule, _, outcome, _ in CASES if outcome == ("warn" if RULES[rule].is_advice else "fail")} == {
-        *RULES
+        each
+        for each in RULES
+        if api_of(each) != "controller"  # those are in test_controller.py
     }
 
 
@@ -158,6 +163,8 @@ def test_without_a_defect_every_rule_of_the_api_passes(api):
     skipped = "skip", f"the driver does not register for {other}"
     for name in (each for each in RULES if api == "dra" and api_of(each) == "nri"):
         assert outcomes.pop(name) == ("skip", "the driver does not use NRI, or needs the placeholder {nri} to find it")
+    for name in (each for each in RULES if api_of(each) == "controller"):
+        assert outcomes.pop(name) == ("skip", "the driver has no Controller")
     if api == "dra":  # `exclusive-devices` needs devices that are not shared
         assert outcomes.pop("share-ids") == ("skip", "the claims got no share of a device")
     assert outcomes == {name: ("pass", "") if api_of(name) == api else skipped for name in outcomes}

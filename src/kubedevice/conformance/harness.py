@@ -3,7 +3,6 @@
 import asyncio
 import enum
 import inspect
-import os
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,11 +15,13 @@ from kubedevice.apiserver import ApiServer
 from kubedevice.cel import check_selector
 from kubedevice.cluster.runners.command import CommandLine, fill_in
 from kubedevice.conformance.claims import NAMESPACE, ClaimAllocator, Claims, UserObjects
+from kubedevice.conformance.controller import ServedController
 from kubedevice.conformance.disk import Disk, is_listening, scratch_disk
 from kubedevice.conformance.failures import Blocked, Broken, Skip, Transcript
 from kubedevice.conformance.fake_kubelet import POLL_SECONDS, Timeouts
 from kubedevice.conformance.fake_kubelet.device_plugin import DeviceManager, Resource
 from kubedevice.conformance.fake_kubelet.dra import Instance, PluginWatcher
+from kubedevice.conformance.process import Process
 from kubedevice.kube import Client
 from kubedevice.kubelet.nri.adaptation import Call
 from kubedevice.kubelet.nri.runtime import NriRuntime
@@ -32,78 +33,11 @@ from kubedevice.model.problems import InputError
 from kubedevice.model.releases import OPTIONAL_NODE_OPERATIONS
 from kubedevice.simulation.scenario import DEFAULT_NODE
 from kubedevice.system.clock import BOOT_ID_VARIABLE
-from kubedevice.system.processes import Child, Guard
+from kubedevice.system.processes import Guard
 from kubedevice.system.tasks import Background
 from kubedevice.wire.values import WireError
 
 T = TypeVar("T")
-
-_KEPT_BYTES = 16384
-_KEPT_LINES = 10
-
-
-class Process:
-    """One run of the driver's program. Like a container, it takes all that it started with it.
-
-    Making one raises InputError if the program cannot be run.
-    """
-
-    def __init__(self, command: CommandLine, pod_uid: str) -> None:
-        self.pod_uid = pod_uid
-        self._printed = b""
-        self._is_open = True
-        self._pipe, theirs = os.pipe()
-        try:
-            self._child = Child(command.arguments, environment=command.environment, output=theirs)
-        except OSError as error:
-            os.close(self._pipe)
-            raise InputError(f"cannot run {command.arguments[0]}: {error.strerror}") from None
-        finally:
-            os.close(theirs)
-        os.set_blocking(self._pipe, False)
-        asyncio.get_running_loop().add_reader(self._pipe, self._read)
-
-    def ending(self) -> str:
-        """Empty while it runs."""
-        return self._child.ending()
-
-    def last_output(self) -> list[str]:
-        self._read()
-        lines = [each for each in self._printed.decode(errors="replace").splitlines() if each.strip()]
-        return lines[-_KEPT_LINES:]
-
-    def ask_to_stop(self) -> None:
-        self._child.ask_to_stop()
-
-    def has_stopped(self) -> bool:
-        """`ending` comes last, since it would kill a program that outlives its wrapper to clean up."""
-        return not any(map(self._was_asked, self._child.processes())) and bool(self.ending())
-
-    def _was_asked(self, pid: int) -> bool:
-        """A daemon in a group of its own gets no SIGTERM, and ends with the container."""
-        with suppress(ProcessLookupError):
-            return os.getpgid(pid) == self._child.pid
-        return False
-
-    def kill(self) -> None:
-        self._child.kill()
-        self._child.ending(wait=5)
-        self._read()
-        self._close()
-
-    def _read(self) -> None:
-        if self._is_open:
-            with suppress(BlockingIOError):
-                if chunk := os.read(self._pipe, 1 << 20):
-                    self._printed = (self._printed + chunk)[-_KEPT_BYTES:]
-                else:
-                    self._close()
-
-    def _close(self) -> None:
-        if self._is_open:
-            self._is_open = False
-            asyncio.get_running_loop().remove_reader(self._pipe)
-            os.close(self._pipe)
 
 
 def node_of(configuration: Configuration) -> Node:
@@ -132,7 +66,7 @@ class DriverUnderTest:
     """How to start the driver that is to be judged."""
 
     command: list[str]
-    """With placeholders."""
+    """With placeholders. It is empty if there is only a controller."""
     is_ours: bool = False
     """Whether the command is `serve`, which lacks its --kubelet-dir, and exits with status 2 for the user's mistake."""
     standard_paths: bool = False
@@ -142,6 +76,8 @@ class DriverUnderTest:
     """The Kubernetes to be. Unless it is named, the kubelet speaks whichever versions the driver has."""
     apis: tuple[Api, ...] = tuple(Api)
     """Those whose rules are judged."""
+    controller: list[str] = field(default_factory=list)
+    """The command of its Controller, if it has one."""
 
 
 class Harness:
@@ -169,6 +105,9 @@ class Harness:
         self.runtime.adaptation.observer = self._note_nri_call
         self.nri_calls: list[Call] = []
         self._has_nri = False
+        self.controller = None
+        if tested.controller:
+            self.controller = ServedController(self._launch_controller, client, self.claims, timeouts, self.transcript)
         self.processes: list[Process] = []
         """Those that should be running, oldest first."""
         self.allocator: ClaimAllocator | None = None
@@ -235,6 +174,15 @@ class Harness:
         self._is_starting, self.watcher.obstacle = True, None
         self.transcript.note(f"started the driver{pod_uid and f' with POD_UID={pod_uid}'}")
 
+    def _launch_controller(self) -> Process:
+        """It has a TMPDIR of its own, which no reboot of the node empties."""
+        (temporary := self.disk.root / "controller").mkdir(exist_ok=True)
+        _, environment = fill_in([], self.node.name, self.disk.paths, self.disk.kubeconfig)
+        del environment["NODE_NAME"]
+        return Process(
+            CommandLine(self.tested.controller, environment | self._guard_variables | {"TMPDIR": str(temporary)})
+        )
+
     def kill(self, leave_sockets: bool = False) -> None:
         """Kills the driver. Its sockets go too, or one that cannot start over them would fail every restart."""
         if self.processes:
@@ -284,6 +232,8 @@ class Harness:
                 culprit = "stale-sockets" if api is Api.DRA else "registers-again"
                 raise Blocked(culprit, f"once killed, it does not start again even on an empty node: {error}") from None
 
+        if not self.tested.command:
+            raise Skip("there is only a controller, and no driver")
         await self.once(api, find_out)
         if self._is_wiped:
             await self.once(api, start_afresh)
@@ -348,6 +298,8 @@ class Harness:
             self.disk.wipe()
             self._is_wiped = True
             await self.manager.start()
+        if self.controller:
+            await self.controller.tidy(is_suspect)
 
     async def release_claims(self) -> None:
         """Ends the pods too."""
@@ -392,6 +344,13 @@ class Harness:
                         await self.terminate_oldest()
         finally:
             self.kill()
+        if self.controller:
+            for claim in self.claims.live:
+                await self.claims.delete(claim)
+            try:
+                await self.controller.tidy(is_suspect=False)
+            finally:
+                self.controller.kill()
 
     def _run_alone(self) -> None:
         if len(self.processes) != 1 or self.processes[0].pod_uid:

@@ -23,7 +23,9 @@ class Stage(enum.IntEnum):
     LAST_INSTANCES = enum.auto()
     """Ends one of the two that the stage before has started."""
     ALLOCATIONS = enum.auto()
-    """Last, as the device plugin API has no call that gives a device back."""
+    """The driver's last, as the device plugin API has no call that gives a device back."""
+    CONTROLLER = enum.auto()
+    """These need no driver."""
 
 
 @dataclass(frozen=True)

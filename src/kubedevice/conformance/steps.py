@@ -3,9 +3,11 @@
 import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 
 from kubedevice.cdi.merge import Injection
 from kubedevice.cdi.spec import CdiError
+from kubedevice.conformance import pools
 from kubedevice.conformance.claims import Claim, ClaimAllocator
 from kubedevice.conformance.failures import Blocked, Broken, Skip
 from kubedevice.conformance.fake_kubelet import POLL_SECONDS
@@ -47,6 +49,8 @@ async def published(harness: Harness) -> ClaimAllocator:
             raise Blocked("plugin-info", f"the driver registers as {name!r}, but its slices name {min(others)!r}")
         raise Blocked("publishes-devices", f"{name} has published no device within {harness.timeouts.step:g} s")
 
+    with suppress(Skip):  # it has no controller, or that binds nothing
+        await pools.binding_controller(harness)
     name, tested = (await harness.dra()).info.name, harness.tested
     configuration = tested.configuration if tested.configuration.is_named else UNNAMED
     slices: list[ResourceSlice] = []
@@ -90,6 +94,12 @@ async def _created(
 
 
 async def bound(harness: Harness, claims: Sequence[Claim]) -> None:
+    if harness.controller:
+        try:
+            for each in claims:
+                await harness.controller.bound(each)
+        except Broken as error:
+            raise Blocked("bind-and-unbind", str(error)) from None
     if not await harness.happens(lambda: harness.claims.are_bound(claims), harness.timeouts.step):
         raise Skip(f"the devices' binding conditions were not met within {harness.timeouts.step:g} s")
 
@@ -123,9 +133,14 @@ async def successor(harness: Harness, claim: Claim, pod_claim: str = "") -> Clai
 
 
 async def samples(harness: Harness) -> AsyncIterator[Claim]:
-    """A claim of ours, then each of the user's, each alone on the node."""
+    """A claim of ours, one for a controller's device, then each of the user's, each alone on the node."""
     allocator = await working_allocator(harness)
     yield await wide_claim(harness)
+    if harness.controller and allocator.local_devices:  # which that claim will have got
+        await harness.release_claims()
+        of_pools = pools.pool_allocator(harness, harness.controller)
+        for claim in await _created(harness, of_pools, [of_pools.one_device()]):
+            yield claim
     for name, spec in harness.tested.objects.claims.items():
         await harness.release_claims()
         yield (await _created(harness, allocator, [spec], name))[0]

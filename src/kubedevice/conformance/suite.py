@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from kubedevice.conformance.failures import Advice, Blocked, Broken, Skip, shortened
 from kubedevice.conformance.fake_kubelet import Timeouts
 from kubedevice.conformance.harness import Api, DriverUnderTest, Harness, open_harness
-from kubedevice.conformance.rule import Outcome, Result, Rule
+from kubedevice.conformance.rule import Outcome, Result, Rule, Stage
 from kubedevice.conformance.rules import RULES
 from kubedevice.model.problems import InputError, did_you_mean
 from kubedevice.model.releases import DRA, HEALTH_STATUS
@@ -81,7 +81,8 @@ def _gates_of(rule: Rule) -> list[str]:
 async def _judged(harness: Harness, rule: Rule) -> Result:
     outcome: Outcome
     try:
-        await harness.require(rule.api)
+        if rule.stage is not Stage.CONTROLLER:
+            await harness.require(rule.api)
         outcome, summary = "pass", await rule.judge(harness) or ""
     except Skip as reason:
         outcome, summary = "skip", str(reason)
@@ -111,7 +112,8 @@ async def _with_ending(harness: Harness, summary: str) -> str:
 
 
 def _with_evidence(harness: Harness, rule: Rule, outcome: Outcome, summary: str) -> Result:
-    output = [shortened(each, 240) for each in harness.last_output()] if outcome == "fail" else []
+    source = harness.controller.process if harness.controller and rule.stage is Stage.CONTROLLER else harness
+    output = [shortened(each, 240) for each in source.last_output()] if source and outcome == "fail" else []
     summary = shortened(summary)
     if (
         outcome == "fail"

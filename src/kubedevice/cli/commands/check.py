@@ -18,9 +18,10 @@ from kubedevice.conformance.claims import UserObjects, device_class
 from kubedevice.conformance.disk import enter_private_node
 from kubedevice.conformance.fake_kubelet import Timeouts
 from kubedevice.conformance.harness import Api, DriverUnderTest
+from kubedevice.conformance.probe import Parts, parts_of
 from kubedevice.conformance.rule import Result, Rule
 from kubedevice.conformance.rules import RULES
-from kubedevice.drivers.loading import device_classes, load_driver
+from kubedevice.drivers.loading import device_classes, load
 from kubedevice.drivers.options import parse_options
 from kubedevice.manifests.selection import read_inputs
 from kubedevice.model.configuration import DEFAULT, Configuration, configuration_of
@@ -47,13 +48,15 @@ def check(options: CheckOptions) -> int:
     configuration = _configuration(options)
     launcher = click.get_current_context().with_resource(Launcher())
     launcher.configure_kubelet(options.kubelet_config, str(configuration.release))
+    parts = Parts() if options.spec is None else parts_of(options.spec, options.timeout)
     tested = DriverUnderTest(
-        _command(options),
+        _command(options, parts) if parts.driver else [],
         options.spec is not None,
         options.standard_paths,
         _objects(options),
         configuration,
         _APIS[options.api],
+        _serve(options, "--controller", "--instance=check") if parts.controller else [],
     )
     timeouts = Timeouts(step=options.timeout, start=options.timeout)
     if options.junit:
@@ -83,14 +86,17 @@ def _configuration(options: CheckOptions) -> Configuration:
     return configuration_of(release, ",".join(options.gates))
 
 
-def _command(options: CheckOptions) -> list[str]:
+def _command(options: CheckOptions, parts: Parts) -> list[str]:
     if options.command is not None:
         return split_command(options.command)
-    return [
-        *(sys.executable, "-P", "-m", "kubedevice", "serve", f"--driver={options.spec}", f"--api={options.api}"),
-        *("--cdi-dir={cdi}", "--plugin-directory={device_plugins}", "--nri-socket={nri}"),
-        *(f"--driver-option={each}" for each in options.driver_options),
-    ]
+    places = "--cdi-dir={cdi}", "--plugin-directory={device_plugins}", "--nri-socket={nri}"
+    api = "dra" if options.api == "both" and not parts.local_devices else options.api
+    return _serve(options, f"--api={api}", *places)
+
+
+def _serve(options: CheckOptions, *flags: str) -> list[str]:
+    given = f"--driver={options.spec}", *(f"--driver-option={each}" for each in options.driver_options)
+    return [sys.executable, "-P", "-m", "kubedevice", "serve", *given, *flags]
 
 
 def _objects(options: CheckOptions) -> UserObjects:
@@ -104,7 +110,7 @@ def _objects(options: CheckOptions) -> UserObjects:
     ]
     if UserObjects.among(objects) == UserObjects.among([]):
         raise InputError("the input has no claim, claim template, device class or slice")
-    own = {} if spec is None else device_classes(spec, load_driver(spec, parse_options(options.driver_options)))
+    own = {} if spec is None else device_classes(spec, *load(spec, parse_options(options.driver_options)).parts)
     return UserObjects.among([*(device_class(*each) for each in own.items()), *objects])
 
 

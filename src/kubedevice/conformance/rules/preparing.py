@@ -256,6 +256,8 @@ async def exclusive_devices(harness: Harness) -> None:
     driver, holder = await steps.working_driver(harness), await steps.new_claim(harness)
     if holder.results[0].share_id:
         raise Skip("the driver's devices are meant to be shared")
+    if harness.controller and harness.controller.binds(holder.results[0]):
+        raise Skip("a second claim's prepare waits for the controller, which binds a device for one claim at a time")
     await driver.prepared(holder)
     if not await driver.refuses(rival := harness.claims.create(holder.spec, holder.allocation)):
         raise Broken(f"{holder.results[0].device} was prepared for {rival} while {holder} held it")
