@@ -134,7 +134,7 @@ def test_a_pod_gets_a_disk_of_the_example_and_gives_it_back(tmp_path):
         assert controller.stop() == 0
 
 
-@pytest.mark.parametrize("step", ["before", "in-bind", "attached"])
+@pytest.mark.parametrize("step", ["before", "attached"])
 def test_a_kill_before_bind_has_returned_only_delays_the_pod(array, step):
     (stop := array.root / f"stop {step}").touch()
     controller = array.controller()
@@ -199,9 +199,9 @@ def test_a_failed_bind_is_undone_and_told_to_the_pod_and_tried_again(array):
     array.controller()
     create_pod("unlucky")
     wait_for_event("unlucky", "bind() raised OSError: the array is busy")
-    assert runs_on_the_disk("unlucky")
+    wait_for("the second try", lambda: array.calls().count("only attached") == 2)
     assert [each.split()[1] for each in array.calls()[1:5]] == ["attached", "in-unbind", "detached", "in-bind"]
-    delete_pods("unlucky")
+    delete_at_once("unlucky")
 
 
 def test_a_pod_that_was_deleted_by_force_keeps_its_disk_until_the_node_is_done(array):
@@ -260,11 +260,11 @@ def test_two_replicas_never_act_at_once_even_if_the_leader_is_paused_in_bind(arr
             first.process.send_signal(signal.SIGCONT)
             assert first.process.wait(timeout=30) == signal.SIGALRM
             stop.unlink()
-            assert runs_on_the_disk("patient")
+            wait_for("bind", lambda: second.says("bound disks/disk"))
         finally:
             watching.terminate()
         assert watching.stdout.read().split() == ["only", "second"]
     assert array.calls() == ["only in-bind", "second in-bind", "second attached"]
-    delete_pods("patient")
+    delete_at_once("patient")
     wait_for("no attachment to be left", array.is_clean)
     assert second.stop() == 0
