@@ -12,7 +12,8 @@ from kubedevice.conformance.probe import Parts, parts_of
 from kubedevice.conformance.rule import Stage
 from kubedevice.conformance.rules import RULES
 from kubedevice.conformance.suite import check
-from tests.support.array import CONTROLLER, DRIVER, array, diary
+from tests.support.array import CONTROLLER, DRIVER, array
+from tests.support.command import EXAMPLES
 
 OURS = [name for name, each in RULES.items() if each.stage is Stage.CONTROLLER]
 # It knows its attachments only from memory, numbers them anew, and holds a lock file meanwhile.
@@ -35,7 +36,10 @@ DEFECTS = {
         {"source": CONTROLLER.replace('"shelf"', 'f"shelf-{{os.getpid()}}"')},
         {"publishes-pools": "/disk-0 is no longer published"},
     ),
-    "cannot bind": ({"bind": "1 / 0"}, {"bind-and-unbind": "binding disk-0 failed: bind() raised ZeroDivisionError"}),
+    "cannot bind": (
+        {"bind": "1 / 0", "nodes": "Nodes(labels='rack in (a,b),fast')"},
+        {"bind-and-unbind": "binding disk-0 failed: bind() raised ZeroDivisionError"},
+    ),
 }
 
 
@@ -56,15 +60,14 @@ def test_every_rule_has_a_defect():
     assert {rule for _, failures in DEFECTS.values() for rule in failures} == set(OURS)
 
 
-def test_a_sound_file_passes_and_leaves_nothing_attached(shell):
-    file = array(shell.directory, bind="time.sleep(0.8)", nodes="Nodes(labels='rack in (a,b),fast')")
+def test_the_example_passes_and_leaves_nothing_attached(shell):
     chosen = [*OURS, "devices-match", "lists-devices"]
-    done = shell("check", "--driver", file, "--only", ",".join(chosen), "-o", "json")
+    example = "--driver", EXAMPLES / "fabric.py", "--driver-option=fabric=fabric"
+    done = shell("check", *example, "--only", ",".join(chosen), "-o", "json")
     outcomes = {each["name"]: each["outcome"] for each in json.loads(done.stdout)["rules"]}
-    assert outcomes == dict.fromkeys(chosen, "pass") | {"lists-devices": "skip"}, done.stdout
-    last_steps = {line.split()[1]: line.split()[0] for line in diary(shell.directory)}
-    assert last_steps == {"disk-0": "unbind", "disk-1": "unbind"}
-    assert shell.left_behind() == []
+    skipped = dict.fromkeys(("lists-devices", "crash-while-binding"), "skip")
+    assert outcomes == dict.fromkeys(chosen, "pass") | skipped, done.stdout
+    assert (list((shell.directory / "fabric").iterdir()), shell.left_behind()) == ([], [])
 
 
 @pytest.mark.parametrize(
