@@ -117,6 +117,7 @@ async def test_a_device_has_one_series_however_many_classes_select_it(kubelet, e
         await client.create_whole(ResourceSlice, resource_slice([device(f"d-{i}", {"size": i}) for i in range(3)]))
         for each in (below("tiny", 1), below("small", 2)):
             await client.create_whole(DeviceClass, each)
+        server.restore(device_class("of-a-later-release", selectors=selectors("device.driver.unheardOf()")))
         async with exporting() as scraper:
             for name in ("device_info", "device_held"):
                 found = await scraper.until(name, lambda found: len(found) > 1)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from kubedevice.allocator import IndexedSlice, Inventory, Pool, Use, in_turn, members
+from kubedevice.cel import CompileError
 from kubedevice.model.slices import Attribute, Capacity, SliceDevice
 from kubedevice.usage.devices import DeviceId, DeviceTaint, DeviceUse, Holder, State, with_taints
 
@@ -32,7 +33,10 @@ def classes_of(inventory: Inventory) -> dict[DeviceId, tuple[str, ...]]:
     """The DeviceClasses that select each device, by name. A device that none selects is left out."""
     found: dict[DeviceId, dict[str, None]] = {}
     for name, device_class in sorted(inventory.classes.items()):
-        selections = [inventory.selections.of(each.cel.expression) for each in device_class.spec.selectors]
+        try:
+            selections = [inventory.selections.of(each.cel.expression) for each in device_class.spec.selectors]
+        except CompileError:  # a newer server may know more functions
+            continue
         for indexed in inventory.slices:
             for position in members(in_turn(selections, indexed)[0]):
                 found.setdefault(_id(indexed, position), {})[name] = None
