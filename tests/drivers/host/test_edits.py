@@ -98,9 +98,16 @@ def test_a_usb_device_that_was_just_plugged_in_is_given_time_to_get_its_nodes(ma
     assert waits == [waited]
 
 
-def test_a_usb_device_that_goes_meanwhile_is_not_given(machine, monkeypatch):
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_usb_device_that_goes_meanwhile_is_not_given(machine, monkeypatch, is_replaced):
     usb = machine.usb("1-2", 3)
-    monkeypatch.setattr("time.sleep", lambda _: machine.unplug(usb))
+
+    def meanwhile(_):
+        machine.unplug(usb)
+        if is_replaced:
+            machine.hid(machine.usb("1-2", 4, product="6002"), 5, "event")
+
+    monkeypatch.setattr("time.sleep", meanwhile)
     with pytest.raises(DriverError, match="at port 1-2 is gone"):
         nodes_of(machine.driver(DONGLE))
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from kubedevice.drivers.host.config import PathMatch
-from kubedevice.drivers.host.hardware import link_name, nodes_below, seconds_connected, usb_children
+from kubedevice.drivers.host.hardware import link_name, nodes_below, seconds_connected, usb_children, usb_device_above
 from kubedevice.drivers.host.machine import Machine, is_node
 from kubedevice.drivers.host.scan import Member, Unit, kernel_nodes
 from kubedevice.sdk.api.edits import DeviceNode, Edits, Mount
@@ -74,11 +74,16 @@ def _resolved(member: Member, inside: str, mode: int | None, machine: Machine) -
 
 def _usb_children(unit: Unit) -> list[str]:
     """Waits for those of a device that was just plugged in, since a running container gets no more nodes."""
+    if not unit.usb_directories:
+        return []
     for each in unit.usb_directories:
         time.sleep(max(0, _PROBE_SECONDS - seconds_connected(each)))
-    if gone := [each.name for each in unit.usb_directories if not each.exists()]:
-        raise DriverError(f"the USB device at port {gone[0]} is gone")
-    return [path for each in unit.usb_directories for path in usb_children(each)]
+    children = [path for each in unit.usb_directories for path in usb_children(each)]
+    for each, member in zip(unit.usb_directories, unit.members, strict=True):
+        # One that loads its firmware comes back at the same port as another device, which another pod may get.
+        if (now := usb_device_above(each)) is None or now.node != member.path:
+            raise DriverError(f"the USB device at port {each.name} is gone")
+    return children
 
 
 def _pci_nodes(unit: Unit, machine: Machine) -> Iterator[str]:
