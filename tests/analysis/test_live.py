@@ -1,11 +1,18 @@
 """Against the embedded API server. It has no RBAC, so refusals are added in the client; tests/real has real ones."""
 
 import asyncio
+from dataclasses import dataclass
 
 import pytest
 from msgspec.structs import replace
 
 import kubedevice
+from kubedevice.analysis import live
+from kubedevice.analysis.dump import dump_items
+from kubedevice.analysis.live import read_cluster
+from kubedevice.deploy.config_policy import config_policy_objects
+from kubedevice.deploy.pods import labels_for
+from kubedevice.deploy.rbac import admission_objects, resource_rule
 from kubedevice.kube import Client, Forbidden
 from kubedevice.model.claims import ClaimStatus, ResourceClaim
 from tests.support.api import running_api
@@ -133,3 +140,27 @@ def test_a_pod_that_is_bound_between_two_lists_is_not_stuck(tmp_path, monkeypatc
 
     monkeypatch.setattr(Client, "list", first_without_allocations)
     assert list(ask(tmp_path, explain=True)) == ["stuck"]
+
+
+@dataclass
+class Port:
+    mtu: int = 1500
+
+
+@pytest.mark.parametrize(("mtu", "verdict"), [(9000, "fits"), ("jumbo", "does-not-fit")])
+def test_a_drivers_policy_for_configs_counts_live_and_in_a_dump(tmp_path, monkeypatch, mtu, verdict):
+    labels = labels_for("nic.example.com")
+    policy, binding = config_policy_objects("nic.example.com", Port, labels, pytest.fail)
+    about_pods = {"matchConstraints": {"resourceRules": [resource_rule("", "pods", "CREATE")]}}
+    stored = [*CLUSTER, policy, binding, *admission_objects("other", labels, about_pods)]
+    monkeypatch.setitem(globals(), "CLUSTER", stored)
+    config = [{"opaque": {"driver": "nic.example.com", "parameters": {"mtu": mtu}}}]
+    new = [claim("c", wish(), config=config), pod("p", ["c"])]
+    listings = []
+    monkeypatch.setattr(live, "read_cluster", lambda *x: listings.append(read_cluster(*x)) or listings[0])
+    assert ask(tmp_path, new)["p"].verdict == verdict
+
+    dump = {"apiVersion": "v1", "kind": "List", "items": list(dump_items(listings[0], "salt"))}
+    only_warns = binding | {"spec": binding["spec"] | {"validationActions": ["Warn"]}}
+    for sources, expected in (([dump], verdict), ([only_warns, dump], "fits")):
+        assert {each.name: each.verdict for each in kubedevice.plan(*sources, new).pods}["p"] == expected

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import pytest
 
 from kubedevice.deploy.config_policy import config_policy_objects
+from tests.support.command import call
 from tests.support.config_types import generated, of_every_row
 from tests.support.deployed import manifests
+from tests.support.manifests import as_json, claim, pod
 from tests.support.raw_api import raw_api
 from tests.support.real import EXAMPLES, api_version, kubectl, wait_for
 
@@ -77,8 +79,8 @@ class Server:
 
 @pytest.fixture(scope="module")
 def server():
-    with raw_api() as call:
-        yield Server(call)
+    with raw_api() as request:
+        yield Server(request)
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +115,17 @@ def nic(server):
 def test_the_server_refuses_a_bad_config_and_takes_a_good_one(server, nic, plural, driver, configs, denial):
     answer = server.denial(driver, *configs, plural=plural).removeprefix(f"invalid PortConfig for {NIC}: ")
     assert answer.startswith(denial) if denial else not answer
+
+
+@pytest.mark.parametrize("config", [GOOD, BAD])
+def test_plan_agrees_live_and_from_a_dump(server, nic, capsys, tmp_path, config):
+    new = [claim("new", config=spec_of("deviceclasses", NIC, config)["config"]), pod("p", ["new"])]
+    (file := tmp_path / "new.json").write_text(as_json(new))
+    (dump := tmp_path / "dump.json").write_text(call(capsys, "dump").stdout)
+    for cluster in (["--live"], ["-f", dump]):
+        done = call(capsys, "plan", *cluster, "-f", file)
+        assert done.returncode < 2, done.stderr
+        assert done.stdout.partition("denies it: ")[2].partition("\n")[0] == server.denial(NIC, config)
 
 
 @pytest.mark.parametrize("plural", PLURALS)

@@ -98,6 +98,7 @@ def dump_items(listing: Listing, salt: str) -> Iterator[Json]:
         yield encode(_redacted(obj, salt), "v1alpha3" if is_alpha else None)
     for namespace, name in listing.service_accounts:
         yield encode(ServiceAccount(ObjectMeta(name, namespace=namespace)))
+    yield from listing.config_policies
 
 
 def _redacted(obj: Object, salt: str) -> Object:
@@ -196,5 +197,7 @@ def take_objects(manifests: Manifests, listing: Listing) -> None:
     dumped = [each for each in manifests.credentials if manifests.is_dumped(each[1])]
     listing.service_accounts = service_account_names(dumped, listing.namespace)
     manifests.credentials = [each for each in manifests.credentials if not manifests.is_dumped(each[1])]
+    # Those of the other files replace the dump's, whichever comes first.
+    manifests.admission.sort(key=lambda each: not manifests.is_dumped(each[1]))
     listing.objects = [each.object for each in manifests.items if manifests.is_dumped(each.origin)]
     manifests.items = [each for each in manifests.items if not manifests.is_dumped(each.origin)]

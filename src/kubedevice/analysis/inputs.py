@@ -221,6 +221,7 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
     inputs.unlisted = dict(listing.unlisted(in_use | _namespaces(inputs.manifests)))
     inputs.is_live, inputs.listed, inputs.server_version = True, listing.kinds(), listing.server_version
     inputs.service_accounts = _service_accounts(inputs, listing, in_use | _namespaces(inputs.manifests))
+    inputs.manifests.admission[:0] = ((each, _FROM_CLUSTER) for each in listing.config_policies)
     if Gap(Namespace) in inputs.gaps:
         # They exist, and whatever is stored in them has passed the check of this label.
         objects = objects + [

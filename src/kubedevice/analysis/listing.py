@@ -8,7 +8,7 @@ from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Event, Namespace, Node, Pod, ServiceAccount
 from kubedevice.model.custom_kinds import CUSTOM_KINDS
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, kind_of
-from kubedevice.model.meta import NamespacedName, Object, StrictStruct
+from kubedevice.model.meta import Json, NamespacedName, Object, StrictStruct
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
@@ -48,6 +48,8 @@ class Listing:
     """The custom kinds that the cluster could not list, as when a conversion webhook is down."""
     service_accounts: list[NamespacedName] = field(default_factory=list)
     """They are apart from `LISTED_KINDS`, since no answer is held back for want of them."""
+    config_policies: list[Json] = field(default_factory=list, repr=False)
+    """The admission policies that `manifests` printed for drivers' configs, and their bindings."""
 
     def has_service_accounts(self, namespace: str) -> bool:
         return Scope.of(ServiceAccount) in self.listed or Scope.of(ServiceAccount, namespace) in self.listed

@@ -12,18 +12,24 @@ from kubedevice.analysis.stuck.records import Records
 from kubedevice.analysis.stuck.redaction import with_safe_messages
 from kubedevice.analysis.stuck.workloads import StuckWorkloads, has_ended, lacks_claims
 from kubedevice.cel import check_selector
-from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, connect
+from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, NotFound, NotServed, connect
 from kubedevice.manifests.json_items import JsonItemReader
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import ConfigMap, Event, Node, Pod, ServiceAccount
 from kubedevice.model.custom_kinds import CUSTOM_KINDS
 from kubedevice.model.kinds import kind_of
-from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import release_of
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.model.workloads import Job, ReplicaSet
 from kubedevice.simulation.workloads import id_of
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_POLICY_KINDS = {
+    "ValidatingAdmissionPolicy": "validatingadmissionpolicies",
+    "ValidatingAdmissionPolicyBinding": "validatingadmissionpolicybindings",
+}
 
 
 def read_cluster(kubeconfig: Path | None, context: str | None, namespace: str, more: Collection[str] = ()) -> Listing:
@@ -71,6 +77,7 @@ class _Reading:
         objects = [each for kind in LISTED_KINDS for each in await self._everywhere(kind)]
         objects += await self._custom_objects()
         listing.service_accounts = [each.key for each in await self._everywhere(ServiceAccount)]
+        listing.config_policies = await self._config_policies()
         listing.server_version = await self._client.version()
         if (release := release_of(listing.server_version)) and release.has_v1alpha2:
             from kubedevice.model.legacy.v1alpha2 import READ_FOR_PLANNING
@@ -89,6 +96,17 @@ class _Reading:
             objects = [o for o in objects if not isinstance(o, ResourceSlice | Pod) or o.spec.node_name in nodes]
         listing.objects = list(with_safe_messages(objects))
         return listing
+
+    async def _config_policies(self) -> list[Json]:
+        """Any other policy could only leave every pod undecided."""
+        found: list[Json] = []
+        with suppress(Forbidden, NotServed, NotFound):
+            for kind, plural in _POLICY_KINDS.items():
+                for each in await self._client.list_whole(_ADMISSION, plural, "app.kubernetes.io/name=kubedevice"):
+                    if (name := each["metadata"]["name"]).endswith(".config"):
+                        spec = each.get("spec") or {}
+                        found.append({"apiVersion": _ADMISSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
+        return found
 
     async def _custom_objects(self) -> list[Object]:
         """A kind that is not installed has no objects, and is neither asked for nor loaded."""

@@ -185,6 +185,11 @@ class Client:
         objects, _ = await self.snapshot(type, namespace, field_selector, label_selector)
         return objects
 
+    async def list_whole(self, api_version: str, plural: str, label_selector: str) -> builtins.list[Json]:
+        """Lists a few objects of a kind that we do not model. They come without `apiVersion` and `kind`."""
+        reply = await self._transport.call("GET", f"/apis/{api_version}/{plural}", {"labelSelector": label_selector})
+        return replies.items_in(reply, plural)
+
     async def snapshot(
         self,
         type: type[T],

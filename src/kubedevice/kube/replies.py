@@ -21,6 +21,10 @@ class _Object(msgspec.Struct):
     """The items of a list have none."""
 
 
+class _Objects(msgspec.Struct):
+    items: list[_Object] | None = None
+
+
 class _ListMeta(msgspec.Struct):
     resource_version: str = msgspec.field(default="", name="resourceVersion")
     next_page: str = msgspec.field(default="", name="continue")
@@ -89,6 +93,13 @@ def page_in(reply: Json, kind: Kind) -> tuple[list[msgspec.Raw], str, str]:
     if metadata is None or page.kind not in ("", f"{kind.name}List"):
         raise unexpected(f"a list of {kind.plural}", f"it is a {page.kind}" if metadata else "it has no metadata")
     return page.items or [], metadata.resource_version, metadata.next_page
+
+
+def items_in(reply: Json, plural: str) -> list[Json]:
+    """Each has a name."""
+    if not all(each.metadata.name for each in _as(_Objects, reply, f"a list of {plural}").items or ()):
+        raise unexpected(f"a list of {plural}", "an item has no name")
+    return reply.get("items") or []
 
 
 def item_in(text: msgspec.Raw, kind: Kind) -> Json:
