@@ -1,5 +1,6 @@
 from dataclasses import dataclass, field
-from typing import Annotated
+from enum import Enum
+from typing import Annotated, Literal
 
 import pytest
 from msgspec import Meta
@@ -17,6 +18,8 @@ class Config:
     next_hop: str = ""
     main_route: Annotated[Route | None, Meta(description="The first to try.")] = None
     tables: dict[Annotated[str, Meta(max_length=4)], dict[str, list[Route]]] = field(default_factory=dict)
+    mode: Enum("Mode", {"FAST": "fast", "SAFE": "safe"}) | None = None
+    lanes: Literal[1, 2] | None = None
 
 
 @pytest.mark.parametrize(
@@ -27,6 +30,8 @@ class Config:
         ({"mainRoute": {"hop": 1}}, 'mainRoute: unknown key "hop"'),
         ({"tables": {"a": {}, "b": {"c": [], "d": [{}, {"nextHop": 1}]}}}, "tables[b][d][1].nextHop: Expected `str`"),
         ({"tables": {"longer": {}}}, "tables: Expected `str` of length <= 4 for a key"),
+        ({"mode": "Fast"}, 'mode: "Fast" is not one of "fast", "safe"'),
+        ({"lanes": 3}, "lanes: 3 is not one of 1, 2"),
     ],
 )
 def test_a_mistake_has_its_path_as_it_is_written(config, message):

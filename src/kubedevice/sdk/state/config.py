@@ -135,9 +135,30 @@ def _keyed(value: Any, shape: Any, path: FieldPath) -> Any:
             tag_field = getattr(each, "tag_field", None)
             if not tag_field or value.get(tag_field, each.tag) == each.tag:
                 return _keyed_fields(value, each, path)
-        if hasattr(each, "values") and value not in each.values and len(members) == 1:
-            raise ConfigError(path, f"{quoted(value)} is not one of {', '.join(map(quoted, each.values))}")
+    _check_choice(value, members, path)
     return value
+
+
+def _check_choice(value: Any, members: list[Any], path: FieldPath) -> None:
+    """For a `Literal` or an enum, since msgspec does not say what the choices are."""
+    from msgspec import inspect
+
+    match [each for each in members if value is None or not isinstance(each, inspect.NoneType)]:
+        case [inspect.LiteralType(values=choices)] if value not in choices:
+            pass
+        case [inspect.EnumType(cls=kind)] if not _is_member(value, kind):
+            choices = tuple(each.value for each in kind)
+        case _:
+            return
+    raise ConfigError(path, f"{quoted(value)} is not one of {', '.join(map(quoted, choices))}")
+
+
+def _is_member(value: Any, kind: type) -> bool:
+    try:
+        msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def _keyed_fields(value: Mapping[str, Any], shape: Any, path: FieldPath) -> dict[str, Any]:
