@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.support.command import EXAMPLES, call
-from tests.support.manifests import claim, device_class, template, wish
+from tests.support.manifests import claim, device_class, selectors, template, wish
 
 NIC, FAKE, NVIDIA = "nic.example.com", "gpu.example.com", "gpu.nvidia.com"
 DRIVERS = ("--driver", EXAMPLES / "nic.py", "--driver", "fake", "--driver", "nvidia")
@@ -132,6 +132,39 @@ def test_the_message_has_the_field_and_the_drivers_own_words(lint):
         'ResourceClaim "c": spec.devices.config[0].opaque.parameters.mtu: '
         "nic.example.com would refuse it: Expected `int` <= 9000"
     )
+
+
+CARDS = "card.example.com"
+LABELLED = config({"label": "a"}, CARDS)
+OF_CARDS = selectors(f"device.driver == '{CARDS}' && true")
+
+
+def wanting(name, **more):
+    return claim("c", wish(deviceClassName=name), wish(deviceClassName=name), **more)
+
+
+@pytest.mark.parametrize(
+    ("objects", "requests"),
+    [
+        ([wanting(CARDS)], [0, 1]),
+        ([wanting(CARDS, config=[config({})])], [0, 1]),
+        ([wanting(CARDS, config=[LABELLED])], []),
+        ([wanting(CARDS, config=[LABELLED | {"requests": ["r0"]}])], [1]),
+        ([wanting(CARDS), device_class(CARDS, selectors=OF_CARDS, config=[LABELLED])], []),
+        ([wanting("own"), device_class("own", selectors=OF_CARDS)], [0, 1]),
+        ([wanting("other"), device_class("other")], []),
+        ([wanting("unknown")], []),
+    ],
+)
+def test_a_request_needs_a_config_if_a_field_is_required(lint, tmp_path, objects, requests):
+    required = CARD.replace('queue_count: int = 1\n    label: str = ""', "label: str\n    queue_count: int = 2")
+    (tmp_path / "card.py").write_text(required.replace("BASE", "Driver"))
+    found = lint({"apiVersion": "v1", "kind": "List", "items": objects}, "--driver=card.py")
+    assert [message for _, message in found] == [
+        f'ResourceClaim "c": spec.devices.requests[{each}]: {CARDS} would refuse it, since neither it nor its '
+        "DeviceClass has a config: Object missing required field `label`"
+        for each in requests
+    ]
 
 
 def test_a_placeholder_in_a_directory_is_unrendered(lint):

@@ -207,11 +207,13 @@ def lint(
 
 def _config_findings(everything: list[Manifest], drivers: Sequence["ConfigCheck"]) -> Iterator[Finding]:
     from kubedevice.analysis.legacy import legacy_configs
-    from kubedevice.analysis.lint_configs import Config, config_findings, configs_of
+    from kubedevice.analysis.lint_configs import Config, config_findings, configs_of, missing_configs
 
     for each in everything:
         configs = [*configs_of(each.object), *map(Config._make, legacy_configs(each.object))]
         yield from config_findings(each, configs, drivers)
+    for driver in drivers:
+        yield from missing_configs(everything, driver)
 
 
 def _with_template(message: str, line: int, sources: Sequence[tuple[int, str]]) -> str:

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from kubedevice.analysis.definitions import devices_of
+from kubedevice.cel import CompileError, compile_selector
 from kubedevice.drivers.configs import ConfigCheck
 from kubedevice.manifests.codes import Code
 from kubedevice.manifests.findings import Finding
@@ -61,6 +62,34 @@ def config_findings(manifest: Manifest, configs: Sequence[Config], checks: Seque
         for config, error in _mistakes([x for x in configs if x.driver == check.driver], check, manifest.object):
             errors.setdefault(config.path, (config, error))
     return found + [_finding(manifest, *each) for each in errors.values()]
+
+
+def missing_configs(everything: Sequence[Manifest], check: ConfigCheck) -> Iterator[Finding]:
+    """The requests that get no config from their claim or class, if the driver cannot do without one."""
+    try:
+        check.run([])
+        return
+    except ConfigError as error:
+        text = f"{check.driver} would refuse it, since neither it nor its DeviceClass has a config: {error}"
+    classes = [each.object for each in everything if isinstance(each.object, DeviceClass)]
+    bare = {*check.classes, *(each.name for each in classes if _selects_only(each, check.driver))}
+    bare -= {each.name for each in classes if any(x.driver == check.driver for x in configs_of(each))}
+    for manifest in everything:
+        if found := devices_of(manifest.object):
+            configs = [each for each in configs_of(manifest.object) if each.driver == check.driver][:_MOST_CONFIGS]
+            for index, request in enumerate(found[1].requests[:MAX_RESULTS]):
+                names = (name for name, spec in request.alternatives() if spec.device_class_name in bare)
+                if any(not any(names_request(each.requests, name) for each in configs) for name in names):
+                    problem = Problem((*found[0], "requests", index), ErrorType.INVALID, text)
+                    yield manifest.finding(problem, code=Code.CONFIG)
+
+
+def _selects_only(device_class: DeviceClass, driver: str) -> bool:
+    try:
+        parts = [part for each in device_class.spec.selectors for part in compile_selector(each.cel.expression).parts]
+    except CompileError:  # which has its own finding
+        return False
+    return any(re.fullmatch(rf"\s*device\.driver\s*==\s*(['\"]){re.escape(driver)}\1\s*", x.expression) for x in parts)
 
 
 def _mistakes(configs: list[Config], check: ConfigCheck, obj: Object) -> Iterator[tuple[Config, ConfigError]]:

@@ -1,11 +1,11 @@
 """How a driver judges opaque configs, for those who ask before any device is allocated."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kubedevice.drivers import fake
-from kubedevice.drivers.loading import load
+from kubedevice.drivers.loading import device_classes, load
 from kubedevice.drivers.lookup import Classes, find_classes
 from kubedevice.drivers.nvidia import NvidiaGpus
 from kubedevice.drivers.nvidia.config import check_for_named_kinds
@@ -28,6 +28,8 @@ class ConfigCheck(NamedTuple):
     driver: str
     run: Callable[[Configs], object]
     """It takes them in their order of precedence, and raises ConfigError."""
+    classes: Collection[str] = ()
+    """The DeviceClasses that `manifests` prints for it. They have no config."""
 
 
 def load_config_checks(specs: Sequence[str], options: Mapping[str, str], warn: Warn) -> list[ConfigCheck]:
@@ -38,25 +40,28 @@ def load_config_checks(specs: Sequence[str], options: Mapping[str, str], warn: W
     checks = []
     for spec, classes in found.items():
         taken = {key: value for each in classes if each for key, value in options_for(each, options).items()}
-        parts = _parts(spec, classes, taken, warn)
-        own = [ConfigCheck(each.name, check) for each in parts if (check := _check_of(each))]
+        parts, printed = _parts(spec, classes, taken, warn)
+        own = [ConfigCheck(each.name, check, printed) for each in parts if (check := _check_of(each))]
         if not own:
             warn(f"{spec} has no config_type, so its configs are not checked")
         checks += own
     return checks
 
 
-def _parts(spec: str, classes: Classes, options: Mapping[str, str], warn: Warn) -> "list[Driver | Controller]":
-    """A constructor may set the name and `config_type`. But it may also open hardware that is not here."""
+def _parts(
+    spec: str, classes: Classes, options: Mapping[str, str], warn: Warn
+) -> "tuple[list[Driver | Controller], Collection[str]]":
+    """With their DeviceClasses. A constructor may set the name and `config_type`, or open hardware that is not here."""
     try:
-        return load(spec, options).parts
+        loaded = load(spec, options).parts
     except InputError as error:
         parts: list[Any] = [each for each in classes if each and isinstance(each.config_type, type)]
         is_named = all(isinstance(getattr(each, "name", None), str) for each in parts)
         if not (parts and is_named) or error.__cause__ is None:  # only what the driver's own code raises has a cause
             raise
         warn(f"{error}; so its configs are checked by the name and config_type of its class")
-        return parts
+        return parts, [each.name for each in parts]
+    return loaded, device_classes(spec, *loaded)
 
 
 def _check_of(part: "Driver | Controller") -> Callable[[Configs], object] | None:
@@ -69,5 +74,5 @@ def _check_of(part: "Driver | Controller") -> Callable[[Configs], object] | None
 
 
 def _parse_all(config_type: type, configs: Configs) -> None:
-    for each in configs:
+    for each in configs or [{}]:
         parse_config(each, config_type)
