@@ -48,6 +48,8 @@ async def test_probes_and_metrics_follow_a_dra_driver(node):
         expected = {
             'kubedevice_devices{health="healthy"}': 8,
             'kubedevice_devices{health="unhealthy"}': 0,
+            'kubedevice_class_devices{device_class="gpu.example.com",health="healthy"}': 8,
+            'kubedevice_class_devices{device_class="gpu.example.com",health="unhealthy"}': 0,
             'kubedevice_claims_held{api="dra"}': 1,
             'kubedevice_registered{plugin="dra"}': 1,
             'kubedevice_operations_total{operation="prepare"}': 3,

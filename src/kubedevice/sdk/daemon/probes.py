@@ -1,7 +1,7 @@
 """What a served driver answers on `--listen`: its probes and its Prometheus metrics."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from kubedevice.sdk.context import DriverContext
@@ -15,11 +15,22 @@ if TYPE_CHECKING:
 
 def driver_metrics(context: DriverContext) -> Iterator["Metric"]:
     """The driver's metrics as they are now. Prometheus's library is loaded only when they are first asked for."""
-    from kubedevice.system.telemetry.metrics import counter, gauge, histogram
+    from kubedevice.sdk.daemon.device_classes import members_by_class
+    from kubedevice.system.telemetry.metrics import counter, gauge, histogram, labelled_gauge
 
-    states = Counter[str](context.health.of(name).state for name in context.inventory.devices)
-    by_health = {state: states[state] for state in ("healthy", "unhealthy", "unknown")}
-    yield gauge("kubedevice_devices", "Devices that the driver has found.", "health", by_health)
+    def by_health(names: Iterable[str]) -> dict[str, int]:
+        states = Counter[str](context.health.of(name).state for name in names)
+        return {state: states[state] for state in ("healthy", "unhealthy", "unknown")}
+
+    devices = context.inventory.devices
+    yield gauge("kubedevice_devices", "Devices that the driver has found.", "health", by_health(devices))
+    if context.settings.serves_dra:
+        by_class = (
+            ({"device_class": name, "health": state}, count)
+            for name, members in members_by_class(context.driver, (each.entry for each in devices.values())).items()
+            for state, count in by_health(members).items()
+        )
+        yield labelled_gauge("kubedevice_class_devices", "Devices of the DeviceClass.", by_class)
     holders = Counter(api_of(claim) for claim, _ in context.state.claims())
     held = {api.value: holders[api] for api in Api}
     yield gauge("kubedevice_claims_held", "Claims, or device plugin allocations, that hold devices.", "api", held)
