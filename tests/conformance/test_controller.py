@@ -18,8 +18,8 @@ from tests.support.command import EXAMPLES
 OURS = [name for name, each in RULES.items() if each.stage is Stage.CONTROLLER]
 # It knows its attachments only from memory, numbers them anew, and holds a lock file meanwhile.
 FORGETFUL = {
-    "bind": "open('lock', 'x'); time.sleep(0.8); os.remove('lock'); self.lun = time.time_ns(); return {'lun': self.lun}",
-    "unbind": "del self.lun",
+    "bind": "open('lock', 'x'); time.sleep(0.8); os.remove('lock'); self.at = time.time_ns(); return {'lun': self.at}",
+    "unbind": "del self.at",
 }
 DEFECTS = {
     "forgetful": (
