@@ -98,7 +98,7 @@ class _Reading:
         return listing
 
     async def _config_policies(self) -> list[Json]:
-        """Any other policy could only leave every pod undecided."""
+        """Those that `manifests` prints, with their bindings. Others are not read, since we cannot evaluate them."""
         found: list[Json] = []
         with suppress(Forbidden, NotServed, NotFound):
             for kind, plural in _POLICY_KINDS.items():
