@@ -22,7 +22,8 @@ from kubedevice.model.meta import Object
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, did_you_mean, forbidden, invalid, not_found, quoted
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, Selector
-from kubedevice.model.validation import admin_access_problems, pods, tolerated_problems
+from kubedevice.model.validation import pods
+from kubedevice.model.validation.objects import admin_access_problems, tolerated_problems
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.listers import Listers
 

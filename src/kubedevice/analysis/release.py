@@ -34,7 +34,7 @@ from kubedevice.model.releases import (
 )
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.model.unknown_fields import with_unknown_fields
-from kubedevice.model.validation import validate
+from kubedevice.model.validation.objects import validate
 from kubedevice.model.workloads import StatefulSet, Workload
 
 T = TypeVar("T", bound=Object)

@@ -17,18 +17,17 @@ from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, forbidden, invalid, quoted, unknown_field
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.model.validation import (
+from kubedevice.model.validation import rules, written
+from kubedevice.model.validation.by_release import release_problems
+from kubedevice.model.validation.objects import (
     MOST_PROBLEMS,
-    SelectorCheck,
     admin_access_problems,
     content_problems,
     new_content_problems,
     new_metadata_problems,
-    rules,
     validate_update,
-    written,
 )
-from kubedevice.model.validation.by_release import release_problems
+from kubedevice.model.validation.rules import SelectorCheck
 from kubedevice.model.versions import to_newest, written_path
 from kubedevice.system.clock import timestamp
 

@@ -31,7 +31,7 @@ from kubedevice.apiserver.storage.store import HISTORY, Store
 from kubedevice.kube.client import Client, connect_through
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.meta import Json
-from kubedevice.model.validation import SelectorCheck
+from kubedevice.model.validation.rules import SelectorCheck
 from kubedevice.system.files import write_atomically
 
 _DAY = datetime.timedelta(days=1)

@@ -18,15 +18,9 @@ from kubedevice.model.kinds import SERVED, Kind
 from kubedevice.model.meta import Object, ObjectMeta, OwnerReference, StrictStruct
 from kubedevice.model.problems import FieldPath
 from kubedevice.model.slices import ResourceSlice, SliceSpec
-from kubedevice.model.validation import (
-    SelectorCheck,
-    claims,
-    content_problems,
-    new_content_problems,
-    pods,
-    rules,
-    written,
-)
+from kubedevice.model.validation import claims, pods, rules, written
+from kubedevice.model.validation.objects import content_problems, new_content_problems
+from kubedevice.model.validation.rules import SelectorCheck
 from kubedevice.model.versions import FLAT_VERSIONS
 
 _MOST_REMEMBERED = 1 << 14

@@ -31,16 +31,16 @@ from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.release_fields import absent_fields
 from kubedevice.model.unknown_fields import unknown_fields, with_unknown_fields
-from kubedevice.model.validation import (
+from kubedevice.model.validation import written
+from kubedevice.model.validation.by_release import release_problems
+from kubedevice.model.validation.objects import (
     MOST_PROBLEMS,
-    SelectorCheck,
     is_validly_named,
     metadata_problems,
     new_metadata_problems,
     validate,
-    written,
 )
-from kubedevice.model.validation.by_release import release_problems
+from kubedevice.model.validation.rules import SelectorCheck
 from kubedevice.model.versions import written_path
 
 _REPLACEMENT = "\ufffd"

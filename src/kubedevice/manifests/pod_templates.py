@@ -16,7 +16,8 @@ from kubedevice.model.meta import Json, ObjectMeta, PartialStruct
 from kubedevice.model.names import dns_subdomain
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, required
-from kubedevice.model.validation import MOST_PROBLEMS, pods, rules, workloads, written
+from kubedevice.model.validation import pods, rules, workloads, written
+from kubedevice.model.validation.objects import MOST_PROBLEMS
 from kubedevice.model.versions import with_inline_claim_sources
 
 BUILT_IN_KINDS = ("PodTemplate", "ReplicationController")

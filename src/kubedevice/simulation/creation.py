@@ -14,7 +14,7 @@ from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.policy import LimitRange
 from kubedevice.model.releases import Release
 from kubedevice.model.storage import PersistentVolumeClaim
-from kubedevice.model.validation import pod_creation_problems
+from kubedevice.model.validation.objects import pod_creation_problems
 from kubedevice.model.workloads import CronJob, Job, StatefulSet, Workload
 from kubedevice.scheduling.snapshot import Snapshot, is_assumed
 from kubedevice.simulation.admission import Admitted, admit_pod, dynamic, validate_pod

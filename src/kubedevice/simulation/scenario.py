@@ -22,7 +22,7 @@ from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, InputError, Problem, invalid
 from kubedevice.model.releases import WORKLOAD_WITH_JOB
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.model.validation import admin_access_problems
+from kubedevice.model.validation.objects import admin_access_problems
 from kubedevice.model.workloads import CronJob, DaemonSet, Job, Workload, WorkloadSpec
 from kubedevice.scheduling.claim_costs import CostlyDevices, UnknownCost, claim_statuses, costly_devices
 from kubedevice.scheduling.claims import MissingClaim, existing_claims, reserved

@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 
 ZERO = "{name: zero, groups: [{count: 3, paths: [{path: /dev/zero}]}]}"
 HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "rich", "cel_expr_python", "re2"}
+HEAVY |= {"kubedevice.model.validation.objects"}
 HEAVY |= {"kubedevice.wire.nri", "kubedevice.sdk.api.containers", "kubedevice.sdk.state.nri_guard"}
 TELLING = """
 import atexit, json, sys

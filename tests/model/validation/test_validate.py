@@ -5,7 +5,7 @@ from kubedevice.cel import check_selector
 from kubedevice.model import codec
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL
 from kubedevice.model.kinds import KINDS, POLICY_KINDS, WORKLOAD_KINDS
-from kubedevice.model.validation import admin_access_problems, validate, validate_update
+from kubedevice.model.validation.objects import admin_access_problems, validate, validate_update
 from tests.model.objects import RESULT, claim, pod, request, resource_slice, template
 from tests.model.validation.cases import (
     CASES,

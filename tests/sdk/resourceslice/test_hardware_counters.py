@@ -6,7 +6,7 @@ from kubedevice import Counters, Device
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.releases import PARTITIONS, RELEASES
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceSpec
-from kubedevice.model.validation import validate
+from kubedevice.model.validation.objects import validate
 from kubedevice.sdk.resourceslice.desired import DesiredDevices, lay_out, publishable
 from kubedevice.sdk.resourceslice.devices import valid_devices
 from tests.support.drivers import TWO_NAMES, copies

@@ -20,7 +20,7 @@ from kubedevice.apiserver.storage.selection import Selection
 from kubedevice.model.codec import DecodeError, decode
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS
 from kubedevice.model.meta import Json, NamespacedName
-from kubedevice.model.validation import content_problems
+from kubedevice.model.validation.objects import content_problems
 
 HISTORY = 10_000
 HISTORY_BYTES = 4 << 20

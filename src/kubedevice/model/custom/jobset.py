@@ -20,7 +20,8 @@ from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreig
 from kubedevice.model.pod_template import TEMPLATE_DIGEST, PodTemplate
 from kubedevice.model.policy import SYSTEM_PRIORITIES, PriorityClass
 from kubedevice.model.problems import FieldPath, Problem, invalid
-from kubedevice.model.validation import rules, validate
+from kubedevice.model.validation import rules
+from kubedevice.model.validation.objects import validate
 from kubedevice.model.volumes import PersistentVolumeClaimTemplate
 from kubedevice.model.workloads import Job, JobTemplate
 

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from kubedevice.model import names
 from kubedevice.model.core import Taint
-from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import (
     Capacity,
@@ -20,12 +19,11 @@ from kubedevice.model.slices import (
     NodeAllocatableResource,
     PoolReference,
     RequestPolicy,
-    ResourceSlice,
     SliceDevice,
     SliceSpec,
     ValidRange,
 )
-from kubedevice.model.validation import validate
+from kubedevice.model.validation.slices import resource_slice
 from kubedevice.sdk.api import devices as public
 from kubedevice.sdk.api.attributes import published_attributes
 from kubedevice.sdk.api.validation import entries, expect, items, list_of, text, texts
@@ -115,7 +113,7 @@ def _validated(device: public.Device) -> ValidDevice:
     if sum(len(each.counters) for each in entry.consumes_counters) > _MAX_COUNTERS_USED:
         raise ValueError(f"it uses more than {_MAX_COUNTERS_USED} counters")
     alone = SliceSpec("any", PoolReference("any", 1, 1), "any", devices=(entry,), shared_counters=sets)
-    if problems := validate(ResourceSlice(ObjectMeta("any"), alone)):
+    if problems := list(resource_slice(alone)):
         raise ValueError("; ".join(str(each).removeprefix("spec.devices[0]").lstrip(".: ") for each in problems))
     return ValidDevice(device, entry, sets)
 

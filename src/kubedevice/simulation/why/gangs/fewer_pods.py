@@ -14,7 +14,7 @@ from kubedevice.model.counts import Count, Fields, with_fields
 from kubedevice.model.phrases import counted
 from kubedevice.model.pod_sets import PodSet
 from kubedevice.model.problems import FieldPath, field_name
-from kubedevice.model.validation import validate
+from kubedevice.model.validation.objects import validate
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.claims import MissingClaim
 from kubedevice.scheduling.gang import Gang
