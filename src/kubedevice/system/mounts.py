@@ -4,6 +4,8 @@ import ctypes
 import os
 from pathlib import Path
 
+from kubedevice.system.libc import call
+
 _MS_BIND, _MNT_DETACH = 0x1000, 2
 
 
@@ -17,13 +19,13 @@ def is_namespace(path: Path | str) -> bool:
 def pin_namespace(namespace: Path | str, path: Path) -> None:
     """Raises OSError, which is a PermissionError without CAP_SYS_ADMIN."""
     path.touch(mode=0o600)
-    _libc("mount", path, os.fsencode(namespace), os.fsencode(path), None, ctypes.c_ulong(_MS_BIND), None)
+    call("mount", os.fsencode(namespace), os.fsencode(path), None, ctypes.c_ulong(_MS_BIND), None)
 
 
 def unpin_namespace(path: Path) -> None:
     """Removes the path, also if it is absent or a plain file."""
     while is_namespace(path):
-        _libc("umount2", path, os.fsencode(path), _MNT_DETACH)
+        call("umount2", os.fsencode(path), _MNT_DETACH)
     path.unlink(missing_ok=True)
 
 
@@ -33,8 +35,3 @@ def unmount_below(directory: Path) -> None:
         for path in (Path(parent, name) for name in names):
             if not path.is_symlink() and is_namespace(path):
                 unpin_namespace(path)
-
-
-def _libc(function: str, path: Path, *arguments: object) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
-        raise OSError(number := ctypes.get_errno(), os.strerror(number), str(path))
