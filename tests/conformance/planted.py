@@ -27,7 +27,7 @@ REGISTRY, PLUGINS, DEVICE_PLUGINS, CDI, *NRI = map(Path, sys.argv[3:])
 NODE, POD_UID = os.environ["NODE_NAME"], os.environ.get("POD_UID", "")
 STATE = PLUGINS / NAME / "state.json"
 TEMPORARY = Path(tempfile.gettempdir())
-GUARD = "/run/kubedevice/planted/"
+GUARD = "/.kubedevice/planted/"
 TIMEOUTS = {"has a short health timeout": 1, "has a long health timeout": 600}
 
 

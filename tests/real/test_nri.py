@@ -236,7 +236,11 @@ def test_claimed_cpus_are_in_the_runtime_spec_and_in_no_other(tmp_path):
         (topology / "thread_siblings_list").write_text(f"{number}\n")
     start_bystander("early")
     with serving(tmp_path, CPUS, "--driver", EXAMPLES / "cpus.py", f"--driver-option=root={tmp_path}") as served:
-        start_pod("pinned", CPUS, count=2)
+        read_only = {
+            "securityContext": {"readOnlyRootFilesystem": True},
+            "volumeMounts": [{"name": "run", "mountPath": "/run", "readOnly": True}],
+        }
+        start_pod("pinned", CPUS, count=2, container=read_only, volumes=[{"name": "run", "emptyDir": {}}])
         start_bystander("late")
         assert [cpuset(each) for each in ("pinned", "early", "late")] == ["1-2", "0,3-7", "0,3-7"]
 

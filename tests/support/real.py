@@ -120,15 +120,16 @@ def start_pod(name, driver, **claim):
     wait_until_running(name)
 
 
-def create_pod(name, driver, count=1, parameters=None):
+def create_pod(name, driver, count=1, parameters=None, container=None, **pod_spec):
     """A pod with a claim of the same name. 1.34 shows health only if the pod calls the claim by that name too."""
     version, wish = api_version(), {"deviceClassName": driver, "count": count}
     devices = {"requests": [{"name": "main", **({"exactly": wish} if version.endswith("/v1") else wish)}]}
     if parameters:
         devices["config"] = [{"opaque": {"driver": driver, "parameters": parameters}}]
     claim = {"apiVersion": version, "kind": "ResourceClaim", "metadata": {"name": name}, "spec": {"devices": devices}}
-    spec = {
-        "containers": [{"name": "main", "image": "localhost/busybox:test", "resources": {"claims": [{"name": name}]}}],
+    main = {"name": "main", "image": "localhost/busybox:test", "resources": {"claims": [{"name": name}]}}
+    spec = pod_spec | {
+        "containers": [main | (container or {})],
         "resourceClaims": [{"name": name, "resourceClaimName": name}],
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": 1,
