@@ -39,6 +39,7 @@ def missing_devices(context: DriverContext) -> dict[tuple[Claim, str], str]:
         # After a reboot its nodes are looked up again.
         and (use.device.name not in devices or holder.boot_id == context.state.boot_id)
         and (problem := what_is_wrong(use.device, host_paths, devices))
+        and (use.device.name in devices or not context.state.is_in_sandbox(holder.claim.uid))
         and (context.settings.serves_dra if use.api is Api.DRA else holder.claim.name in context.registered)
     }
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from typing import Final
 
 from msgspec import Struct
 
@@ -27,6 +28,9 @@ from kubedevice.wire.dra import HEALTH_VERSIONS, health_services
 from kubedevice.wire.values import DeviceHealth, WireError
 
 log = logging.getLogger(__name__)
+
+_GONE: Final = "unhealthy", "the device is gone"
+_MOVED: Final = "unknown", "the device is in a pod's sandbox"
 
 
 class HealthStreams:
@@ -75,9 +79,11 @@ class HealthStreams:
         context, present = self._context, self._context.inventory.devices
         found = ((name, context.health.of(name)) for name in present)
         gone = context.guard.device_names() - present.keys()
+        unseen = (use for use in (context.guard.uses() if gone else ()) if use.device.name in gone)
+        moved = {use.device.name for use in unseen if context.state.is_in_sandbox(use.holder.uid)}
         return [
             *(DeviceHealth(context.node_name, name, health.state, health.message) for name, health in found),
-            *(DeviceHealth(context.node_name, name, "unhealthy", "the device is gone") for name in sorted(gone)),
+            *(DeviceHealth(context.node_name, name, *(_MOVED if name in moved else _GONE)) for name in sorted(gone)),
         ]
 
 

@@ -73,6 +73,7 @@ class StateManager:
         self._locks = KeyedLock(directory / "lock")
         self._cdi_dir = cdi_dir
         self._metadata_dir = os.path.join(directory, "dra-device-metadata")
+        self.sandboxes_dir = os.path.join(directory, "sandboxes")
         self.boot_id = boot_id
         self._guard = guard
         self._cdi = cdi
@@ -122,6 +123,10 @@ class StateManager:
     def is_current(self, prepared: PreparedClaim) -> bool:
         """Whether its set-up stands. A reboot undoes it, and may renumber device nodes."""
         return prepared.phase is Phase.PREPARED and prepared.boot_id == self.boot_id
+
+    def is_in_sandbox(self, uid: str) -> bool:
+        """Whether `sandbox_started` has had the claim's devices, and may have moved them out of `discover`'s sight."""
+        return os.path.isdir(os.path.join(self.sandboxes_dir, safe_token(uid)))
 
     def write_cdi(self, prepared: PreparedClaim) -> None:
         """Writes the claim's CDI file, after the device metadata files that it mounts."""

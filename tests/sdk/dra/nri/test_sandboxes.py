@@ -9,7 +9,9 @@ from kubedevice import Condition, Device, Driver, Edits, Status
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import Settings
+from kubedevice.sdk.daemon.missing_devices import missing_devices
 from kubedevice.sdk.dra.nri.records import decode
+from kubedevice.sdk.dra.server import HealthStreams
 from kubedevice.wire.ttrpc import Refusal
 from tests.support.node import on_a_node
 from tests.support.nri import Runtime, can_start
@@ -111,6 +113,19 @@ async def test_a_pod_that_only_has_the_name_of_the_claims_pod_gets_nothing(node)
         )
         await runtime.run()
     assert driver.calls == []
+
+
+@on_a_node
+async def test_a_link_that_discover_no_longer_sees_is_missing_only_if_it_is_not_in_a_pod(node):
+    async with Runtime(node).listening() as runtime, node.plugin(driver := Links()) as plugin, node.dial() as kubelet:
+        await kubelet.prepare(node.claim("c", "a"))
+        await runtime.run()
+        await kubelet.prepare(node.claim("d", "b"))
+        driver.discover = list
+        await plugin.context.inventory.scan()
+        assert [name for _, name in missing_devices(plugin.context)] == ["b"]
+        health = {each.device: each.state for each in HealthStreams(plugin.context)._report()}
+        assert health == {"a": "unknown", "b": "unhealthy"}
 
 
 @on_a_node

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from kubedevice.kube import ApiError, Client, NotFound
 from kubedevice.model.claims import ResourceClaim
@@ -49,7 +50,7 @@ class Sandboxes:
     def __init__(self, context: DriverContext, client: Client, is_in_charge: Callable[[], bool]) -> None:
         self._context, self._client, self._is_in_charge = context, client, is_in_charge
         self._state = context.state
-        self._records = Records(context.paths.driver_dir(context.driver.name) / "sandboxes")
+        self._records = Records(Path(context.state.sandboxes_dir))
         self._setup = SandboxSetup(context.driver, context.state, self._records)
         self._live: dict[str, _Live] = {}
         self._due = asyncio.Event()
