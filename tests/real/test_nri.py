@@ -163,6 +163,7 @@ def test_the_link_outlasts_a_kill_at_each_step(links, tmp_path, starting, ending
     links.start()
     retry(pod)
     assert_has_link(pod, address)
+    assert ("LateSandboxSetup" in kubectl("describe", "pod", pod)) == ("move" in starting)
 
     (tmp_path / ending).touch()
     if ending == "running":

@@ -22,11 +22,14 @@ class Events:
         node = Node(metadata=ObjectMeta(name=self._node_name, uid=self._node_name))
         await record_event(self._client, node, "Warning", reason, message, self._driver)
 
+    async def warn_pod(self, namespace: str, name: str, uid: str, reason: str, message: str) -> None:
+        pod = Pod(metadata=ObjectMeta(name=name, namespace=namespace, uid=uid))
+        await record_event(self._client, pod, "Warning", reason, message, self._driver)
+
     async def warn_pods(self, claim: ResourceClaim, reason: str, message: str) -> None:
         for each in claim.status.reserved_for:
             if each.resource == "pods" and not each.api_group:
-                pod = Pod(metadata=ObjectMeta(name=each.name, namespace=claim.namespace, uid=each.uid))
-                await record_event(self._client, pod, "Warning", reason, message, self._driver)
+                await self.warn_pod(claim.namespace, each.name, each.uid, reason, message)
 
     async def warn_holder(self, holder: Claim, reason: str, message: str) -> None:
         try:

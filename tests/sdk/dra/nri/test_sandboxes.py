@@ -7,6 +7,7 @@ import pytest
 
 from kubedevice import Condition, Device, Driver, Edits, Status
 from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Event
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.daemon.missing_devices import missing_devices
@@ -64,6 +65,11 @@ async def shows(node, interface):
         return (await shown(node))[0] == interface
 
     await eventually(is_shown)
+
+
+async def warnings(node):
+    of_pods = (each for each in await node.client.list(Event) if each.involved_object.kind == "Pod")
+    return [(each.involved_object.uid, each.reason, each.count) for each in of_pods]
 
 
 def records(node):
@@ -160,7 +166,7 @@ async def test_a_slow_start_is_answered_in_time_and_holds_the_containers_back(no
             await runtime.create(pod, "without-the-claim")
         driver.gate.set()
         assert can_start(await runtime.create(pod, "main", prepared))
-    assert driver.calls == ["start a pod"]
+    assert (driver.calls, await warnings(node)) == (["start a pod"], [])
 
 
 @on_a_node
@@ -191,13 +197,26 @@ async def test_a_restart_catches_up_on_what_was_missed_and_repeats_nothing(node,
             await shows(node, "pod")
         async with node.running(driver):
             assert can_start(await runtime.create(pod, "main", prepared))
-        assert driver.calls == ["start a pod"]
+        assert (driver.calls, await warnings(node)) == (["start a pod"], [("pod-uid", "LateSandboxSetup", 1)])
 
         runtime.drop_sandbox(pod)
         runtime.containers.clear()
         async with node.running(driver):
             await shows(node, None)
         assert (driver.calls[1:], driver.pod.network_namespace) == (["stop a pod"], "")
+
+
+@on_a_node
+async def test_a_pod_that_runs_without_its_devices_is_told_once_why(node):
+    driver = Links()
+    driver.failing = {"start a pod"}
+    async with Runtime(node).listening() as runtime:
+        async with node.running(driver) as kubelet:
+            await kubelet.prepare(node.claim("c", "a"))
+        runtime.add_sandbox(), runtime.add_sandbox("stranger")
+        async with node.running(driver):
+            await eventually(lambda: driver.calls.count("start a pod") > 2)
+    assert sorted(await warnings(node)) == [("pod-uid", "FailedSandboxSetup", 1), ("pod-uid", "LateSandboxSetup", 1)]
 
 
 @on_a_node

@@ -24,6 +24,10 @@ log = logging.getLogger(__name__)
 ASKING_SECONDS = 1.0
 """For the API server, while the runtime waits and starts no other pod."""
 PATIENT_SECONDS = 10.0
+_LATE = (
+    "the pod's devices are being set up late, since the driver or the API server was away when its sandbox started. "
+    "A container that does not name their claim in resources.claims may have started without them"
+)
 
 
 class _Live:
@@ -38,6 +42,9 @@ class _Live:
         """Whether there is nothing to try again."""
         self.job: asyncio.Task[None] | None = None
         self.failure = ""
+        self.is_late = False
+        """Whether containers may have started in it that we could not hold back."""
+        self.warned_of: set[str] = set()
 
     def has_vanished(self) -> bool:
         """containerd does not tell of the end of a sandbox from before its own restart."""
@@ -60,7 +67,8 @@ class Sandboxes:
         earlier, self._live = self._live, {}
         for each in sandboxes:
             if each.network_namespace is not None:
-                self._live[each.id] = earlier.get(each.id) or _Live(each)
+                live = self._live[each.id] = earlier.get(each.id) or _Live(each)
+                live.is_late = True
         self._setup.unreported |= {claim.uid for claim, _ in self._state.claims()}
         self._due.set()
 
@@ -133,14 +141,20 @@ class Sandboxes:
             for uid in sorted(found | named):
                 async with self._state.lock(uid):
                     if self._live.get(sandbox.id) is live and (prepared := self._state.get(uid)):
-                        await self._start_claim(prepared, sandbox)
+                        await self._start_claim(prepared, live)
         except (DriverError, OSError) as error:
             live.failure, live.is_settled = message_of(error), False
             log.warning("cannot set up the pod %s/%s: %s", sandbox.namespace, sandbox.name, live.failure)
+            await self._warn_if_late(live, "FailedSandboxSetup", f"cannot set up the pod's devices: {live.failure}")
         else:
             live.claims, live.failure, live.is_settled = found | named | (live.claims or set()), "", is_sure
+            live.is_late |= not is_sure
 
-    async def _start_claim(self, prepared: PreparedClaim, sandbox: Sandbox) -> None:
+    async def _start_claim(self, prepared: PreparedClaim, live: _Live) -> None:
+        if self._setup.is_started(prepared, sandbox := live.sandbox):
+            return
+        # First, since it may be `sandbox_started` that has ended the driver, and will again.
+        await self._warn_if_late(live, "LateSandboxSetup", _LATE)
         await self._setup.stop(prepared, self._has_ended)
         if (path := sandbox.network_namespace) and not os.path.exists(path):
             raise DriverError(
@@ -149,6 +163,14 @@ class Sandboxes:
             )
         await self._setup.start(prepared, sandbox)
         await self._report(prepared.claim.uid, ASKING_SECONDS / 2)
+
+    async def _warn_if_late(self, live: _Live, reason: str, message: str) -> None:
+        """The kubelet reports what we refuse, but knows nothing of what a pod that runs is lacking."""
+        if live.is_late and reason not in live.warned_of and (events := self._context.events):
+            live.warned_of.add(reason)
+            pod = live.sandbox
+            writing = self._context.background.start(events.warn_pod(pod.namespace, pod.name, pod.uid, reason, message))
+            await asyncio.wait([writing], timeout=ASKING_SECONDS / 2)
 
     async def _claims_of(self, sandbox: Sandbox, reservations: "_Reservations") -> tuple[set[str], bool]:
         """The uids of the pod's prepared claims, and whether those are surely all.

@@ -52,12 +52,14 @@ class SandboxSetup:
         self.unreported: set[str] = set()
         """The claims whose status has changed in the checkpoint."""
 
+    def is_started(self, prepared: PreparedClaim, sandbox: Sandbox) -> bool:
+        begun = next((each.grants for each in self._records.of(prepared.claim.uid, ()) if each.id == sandbox.id), {})
+        grants = nri_grants(self._state, self._driver.name, prepared)
+        return all(begun.get(each.id, Progress()).started for each in grants)
+
     async def start(self, prepared: PreparedClaim, sandbox: Sandbox) -> None:
         """Sets all of the claim's grants up, or undoes what was done and raises."""
         uid, grants = prepared.claim.uid, nri_grants(self._state, self._driver.name, prepared)
-        begun = next((each.grants for each in self._records.of(uid, ()) if each.id == sandbox.id), {})
-        if all(begun.get(each.id, Progress()).started for each in grants):
-            return
         # The pod's earlier sandbox goes first. So does a start that was cut short, and thus need not bear repeating.
         await self.stop(prepared, lambda each: each.uid == sandbox.uid or each.id == safe_token(sandbox.id))
         names = ("id", "uid", "namespace", "name", "labels", "annotations", "network_namespace")
