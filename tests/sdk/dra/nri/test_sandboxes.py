@@ -11,6 +11,7 @@ from kubedevice.model.core import Event
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.daemon.missing_devices import missing_devices
+from kubedevice.sdk.dra.nri import sandboxes
 from kubedevice.sdk.dra.nri.records import decode
 from kubedevice.sdk.dra.server import HealthStreams
 from kubedevice.wire.ttrpc import Refusal
@@ -132,6 +133,35 @@ async def test_a_link_that_discover_no_longer_sees_is_missing_only_if_it_is_not_
         assert [name for _, name in missing_devices(plugin.context)] == ["b"]
         health = {each.device: each.state for each in HealthStreams(plugin.context)._report()}
         assert health == {"a": "unknown", "b": "unhealthy"}
+
+
+@on_a_node
+async def test_a_record_that_cannot_be_read_holds_up_only_its_own_pod(node):
+    async with Runtime(node).listening() as runtime, node.running(Links()) as kubelet:
+        await kubelet.prepare(node.claim("c", "a"))
+        await runtime.run()
+        records(node)[0].write_text('{"format": 99}')
+        assert can_start(await runtime.create(await runtime.run("stranger"), "other"))
+        with pytest.raises(Refusal, match="format 99"):
+            await runtime.run(sandbox_id="next")
+
+
+@on_a_node
+async def test_a_slow_api_server_fails_no_sandbox_and_a_pod_that_it_made_late_is_told(node, monkeypatch):
+    async def slowly(*arguments, get=node.client.get):
+        await asyncio.sleep(0.1)
+        return await get(*arguments)
+
+    async with Runtime(node).listening() as runtime, node.running(driver := Links()) as kubelet:
+        await kubelet.prepare(node.claim("c", "a"))
+        await node.client.patch(ResourceClaim, "c", {"status": TWO_PODS}, "default", status=True)
+        monkeypatch.setattr(sandboxes, "ASKING_SECONDS", 0.01)
+        monkeypatch.setattr(node.client, "get", slowly)
+        await runtime.run()
+        assert driver.calls == ["start a pod"]
+        await runtime.run("twin")
+        await shows(node, "twin")
+    assert await warnings(node) == [("twin-uid", "LateSandboxSetup", 1)]
 
 
 @on_a_node

@@ -179,10 +179,11 @@ class Sandboxes:
         """
         claims = [each for each, _ in self._state.claims() if each.namespace == sandbox.namespace]
         likely = [each for each in claims if sandbox.name in each.pods or not each.pod_claim_name]
-        found = {each.uid for each in likely if self._has_any(each.uid, partial(_is_of, sandbox))}
-        asked = {each.uid: (each, reservations.of(each)) for each in likely if each.uid not in found}
+        found = {each.uid for each in likely if self._has_any(each.uid, partial(_is_of, sandbox), unreadable=False)}
+        unknown = (each for each in likely if each.uid not in found)
+        asked = [(each, reservations.of(each, is_needed=sandbox.name in each.pods)) for each in unknown]
         is_sure = True
-        for claim, answer in asked.values():
+        for claim, answer in asked:
             if (pods := await asyncio.shield(answer)) is None:
                 if sandbox.name in claim.pods:
                     raise DriverError(f"cannot read the claim {claim.namespace}/{claim.name} from the API server")
@@ -195,10 +196,11 @@ class Sandboxes:
         is_listed = any(_is_of(each.sandbox, record) and not each.has_vanished() for each in self._live.values())
         return not is_listed and not os.path.exists(record.network_namespace)
 
-    def _has_any(self, uid: str, chosen: Callable[[Record], bool]) -> bool:
+    def _has_any(self, uid: str, chosen: Callable[[Record], bool], unreadable: bool = True) -> bool:
+        """`unreadable` is the answer for records that cannot be read, of which the work then tells."""
         with suppress(DriverError, OSError):
             return any(map(chosen, self._records.of(uid, ())))
-        return True  # the work will tell what is wrong
+        return unreadable
 
     async def _tidy(self, uid: str, chosen: Callable[[Record], bool], patience: float = ASKING_SECONDS) -> None:
         async with self._state.lock(uid):
@@ -237,17 +239,17 @@ class _Reservations:
         self._background, self._client, self._patience = context.background, client, patience
         self._answers: dict[str, asyncio.Future[set[str] | None]] = {}
 
-    def of(self, claim: Claim) -> asyncio.Future[set[str] | None]:
-        """Their uids, or None if the API server does not tell."""
+    def of(self, claim: Claim, is_needed: bool) -> asyncio.Future[set[str] | None]:
+        """Their uids, or None if the API server does not tell. It has longer if the pod cannot start without them."""
         if claim.uid not in self._answers:
             self._answers[claim.uid] = asyncio.get_running_loop().create_future()
-            self._background.start(self._ask(claim))
+            self._background.start(self._ask(claim, PATIENT_SECONDS if is_needed else self._patience))
         return self._answers[claim.uid]
 
-    async def _ask(self, claim: Claim) -> None:
+    async def _ask(self, claim: Claim, patience: float) -> None:
         pods: set[str] | None = None
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(patience):
                 found = await self._client.get(ResourceClaim, claim.name, claim.namespace)
             pods = {each.uid for each in found.status.reserved_for if found.metadata.uid == claim.uid}
         except NotFound:
