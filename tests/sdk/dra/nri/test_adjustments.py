@@ -7,9 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from kubedevice import Adjustment, Device, Driver
+from kubedevice.deploy.pods import labels_for
+from kubedevice.model.core import Event as ClusterEvent
 from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.dra.nri.adjustments import checked, cpu_list, parse_cpu_list
-from kubedevice.wire.nri import Cpuset, Event, Reply
+from kubedevice.wire.nri import Container, Cpuset, Event, Reply
 from kubedevice.wire.ttrpc import Refusal
 from tests.support.node import on_a_node
 from tests.support.nri import Runtime, can_start
@@ -90,6 +92,61 @@ async def test_a_container_is_refused_if_another_cannot_be_kept_off_its_cpus(nod
         await runtime.create(pod := await runtime.run(), "early")
         with pytest.raises(Refusal, match=message):
             await runtime.create(pod, "pinned", await kubelet.prepare(node.claim("c", "cpu-1")))
+
+
+@on_a_node
+async def test_a_broken_driver_stops_only_containers_that_might_get_anothers_cpus(node):
+    class Faulty(Cpus):
+        is_broken = True
+
+        def adjust_container(self, grants, container):
+            return {}["cpus"] if self.is_broken else super().adjust_container(grants, container)
+
+    async def told():
+        return [each.message for each in await node.client.list(ClusterEvent) if each.reason == "NotAdjusted"]
+
+    async with Runtime(node).listening() as runtime, node.running(driver := Faulty()) as kubelet:
+        await runtime.create(pod := await runtime.run(), "harmless")
+        assert "raised KeyError" in (await eventually(told))[0]
+        prepared = await kubelet.prepare(node.claim("c", "cpu-1"))
+        with pytest.raises(Refusal, match="KeyError"):
+            await runtime.create(pod, "pinned", prepared)
+        driver.is_broken = False
+        await runtime.create(pod, "pinned", prepared)
+        driver.is_broken = True
+        with pytest.raises(Refusal, match="KeyError"):
+            await runtime.create(pod, "intruder")
+        await runtime.create(replace(pod, labels=labels_for(driver.name)), "fixed-driver")
+        driver.is_broken = False
+        await runtime.create(pod, "last")
+        assert runtime.cpus() == dict.fromkeys(("harmless", "fixed-driver", "last"), "0,2-3") | {"pinned": "1"}
+
+
+@on_a_node
+async def test_a_container_that_was_being_created_as_the_driver_connected_is_kept_off_too(node):
+    async with Runtime(node).listening() as runtime, node.running(Cpus()) as kubelet:
+        pod = await runtime.run()
+        unlisted = runtime.containers["unlisted"] = Container(id="unlisted", sandbox_id=pod.id, name="unlisted")
+        await runtime.send(Event.StartContainer, pod, unlisted)
+        await runtime.create(pod, "pinned", await kubelet.prepare(node.claim("c", "cpu-1")))
+        assert runtime.cpus() == {"unlisted": "0,2-3", "pinned": "1"}
+
+
+@on_a_node
+async def test_a_container_has_its_cpus_again_once_its_claims_record_can_be_read(node):
+    runtime = Runtime(node)
+    async with node.running(Cpus()) as kubelet:
+        async with runtime.listening():
+            prepared = await kubelet.prepare(node.claim("c", "cpu-1"))
+            await runtime.create(pod := await runtime.run(), "pinned", prepared)
+        [file] = node.paths.driver_dir(Cpus.name).glob("claims/*.json")
+        content = file.read_bytes()
+        file.write_text('{"format": 99}')
+        async with runtime.listening():
+            await eventually(lambda: runtime.plugins)
+            file.write_bytes(content)
+            await runtime.create(pod, "other")
+    assert runtime.cpus() == {"pinned": "1", "other": "0,2-3"}
 
 
 @on_a_node

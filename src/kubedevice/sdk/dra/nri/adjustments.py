@@ -27,6 +27,19 @@ class Adjuster:
         self._containers: dict[str, Container] = {}
         self._is_behind = False
         """Whether all have yet to be asked for again."""
+        self._missed: set[str] = set()
+        """Those that the next answer is to catch up on."""
+
+    def has_grants(self) -> bool:
+        return any(each.grants for each in self._containers.values())
+
+    def note(self, container: Container) -> None:
+        """For one that may have been created without an adjustment, or whose grants were not known."""
+        known = self._containers.get(container.id)
+        if not known or len(known.grants) < len(container.grants):
+            self._containers[container.id] = dataclasses.replace(known or container, grants=container.grants)
+            self._missed |= self._containers.keys() if container.grants else {container.id}
+            self._is_behind = True
 
     async def synchronize(self, containers: Iterable[Container]) -> Updates:
         self._containers = {each.id: each for each in containers}
@@ -39,7 +52,8 @@ class Adjuster:
         if container.grants or answers[container.id].others:
             for key, each in containers.items():
                 answers[key] = answers.get(key) or await self._ask(each, containers)
-        return self._apply(containers, answers)
+        missed, self._missed = (self._missed & containers.keys()) - answers.keys(), set()
+        return self._apply(containers, answers | await self._ask_if_possible(missed, containers))
 
     async def remove(self, container_id: str) -> Updates:
         self.forget(container_id)
@@ -50,15 +64,20 @@ class Adjuster:
         self._is_behind |= bool(gone and gone.grants)
 
     async def _catch_up(self) -> Updates:
-        """There is nothing to refuse here, so a failure for one container does not keep the others as they are."""
-        self._is_behind, containers, answers = True, dict(self._containers), {}
-        for key, each in containers.items():
-            try:
-                answers[key] = await self._ask(each, containers)
-            except DriverError as error:
-                log.warning("%s", error)
+        self._is_behind, self._missed, containers = True, set(), dict(self._containers)
+        answers = await self._ask_if_possible(containers, containers)
         self._is_behind = len(answers) < len(containers)
         return self._apply(containers, answers)
+
+    async def _ask_if_possible(self, keys: Iterable[str], containers: Mapping[str, Container]) -> dict[str, Adjustment]:
+        """There is nothing to refuse here, so a failure for one container does not keep the others as they are."""
+        answers = {}
+        for key in keys:
+            try:
+                answers[key] = await self._ask(containers[key], containers)
+            except DriverError as error:
+                log.warning("%s", error)
+        return answers
 
     async def _ask(self, container: Container, containers: Mapping[str, Container]) -> Adjustment:
         others = tuple(each for key, each in containers.items() if key != container.id)

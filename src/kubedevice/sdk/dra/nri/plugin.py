@@ -29,7 +29,8 @@ _SETTING = (
     "in CRI-O, enable_nri = true under [crio.nri]"
 )
 _SANDBOX_EVENTS = frozenset({Event.RunPodSandbox, Event.StopPodSandbox})
-_CONTAINER_EVENTS = frozenset({Event.UpdateContainer, Event.StopContainer, Event.RemoveContainer})
+_CONTAINER_EVENTS = frozenset({Event.StartContainer, Event.UpdateContainer, Event.StopContainer, Event.RemoveContainer})
+_REFUSABLE = frozenset({Event.RunPodSandbox, Event.CreateContainer, Event.UpdateContainer})
 
 
 class NriPlugin:
@@ -46,6 +47,8 @@ class NriPlugin:
         self.events |= _CONTAINER_EVENTS if self._adjuster else set()
         self._connected, self._tried = asyncio.Event(), asyncio.Event()
         self._cause = "it does not answer"
+        self._incomplete: dict[str, tuple[Container, Sandbox]] = {}
+        """The containers with a grant whose record was lost or unreadable, and may yet be repaired."""
         context.state.leave_sandboxes = self._sandboxes.release
         context.obstacles.append(self._problem)
 
@@ -68,7 +71,7 @@ class NriPlugin:
         updates: dict[str, Cpuset] = {}
         self._sandboxes.synchronize(pods)
         if self._adjuster:
-            by_id = {each.id: each for each in pods}
+            by_id, self._incomplete = {each.id: each for each in pods}, {}
             live = (each for each in containers if each.state is not State.STOPPED)
             known = [self._container(each, by_id.get(each.sandbox_id) or Sandbox(id="")) for each in live]
             try:
@@ -92,13 +95,19 @@ class NriPlugin:
                 return Reply()
             if event is Event.CreateContainer and leads:
                 await self._await_sandbox(pod, container, deadline)
-            async with asyncio.timeout_at(deadline):
-                reply = await self._container_event(event, pod, container)
+            try:
+                async with asyncio.timeout_at(deadline):
+                    reply = await self._container_event(event, pod, container)
+            except (DriverError, TimeoutError) as error:
+                message = _too_slow(seconds) if isinstance(error, TimeoutError) else message_of(error)
+                if event in _REFUSABLE and self._lets_pass(pod, container, message, leads):
+                    return Reply()
+                raise DriverError(message) from error
             return reply if leads else Reply()
-        except (DriverError, OSError) as error:  # a TimeoutError is an OSError
-            message = _too_slow(seconds) if isinstance(error, TimeoutError) else message_of(error)
+        except (DriverError, OSError) as error:
+            message = message_of(error)
             log.warning("%s of the pod %s/%s: %s", event.name, pod.namespace, pod.name, message)
-            if leads and event in (Event.RunPodSandbox, Event.CreateContainer, Event.UpdateContainer):
+            if leads and event in _REFUSABLE:
                 raise Refusal(f"the driver {self._name}: {message}") from error
             return Reply()
 
@@ -125,24 +134,49 @@ class NriPlugin:
                 raise DriverError(self._sandboxes.last_failure(pod) or STILL_AT_WORK) from None
 
     async def _container_event(self, event: Event, pod: Sandbox, container: Container) -> Reply:
-        updates: dict[str, Cpuset] = {}
-        if self._adjuster and event is Event.RemoveContainer:
-            self._adjuster.forget(container.id)
-        elif self._adjuster and event is Event.StopContainer:
-            updates = await self._adjuster.remove(container.id)
-        elif self._adjuster:
-            updates = await self._adjuster.adjust(self._container(container, pod))
+        updates = await self._updates(self._adjuster, event, pod, container) if self._adjuster else {}
         if event is not Event.CreateContainer:
             return Reply(updates=updates)
         mounts = tuple(guards(container.mounts, self._name).values())
         return Reply(mounts=mounts, cpuset=updates.pop(container.id, Cpuset()), updates=updates)
 
+    async def _updates(self, adjuster: Adjuster, event: Event, pod: Sandbox, container: Container) -> dict[str, Cpuset]:
+        incomplete, self._incomplete = self._incomplete, {}
+        for each in (pair for key, pair in incomplete.items() if key != container.id):
+            adjuster.note(self._container(*each))
+        if event is Event.StartContainer:  # one that was being created as we connected is in no listing
+            adjuster.note(self._container(container, pod))
+        elif event is Event.RemoveContainer:
+            adjuster.forget(container.id)
+        elif event is Event.StopContainer:
+            return await adjuster.remove(container.id)
+        else:
+            return await adjuster.adjust(self._container(container, pod))
+        return {}
+
+    def _lets_pass(self, pod: Sandbox, container: Container, failure: str, leads: bool) -> bool:
+        """A broken `adjust_container` stops no container without grants unless it might get another's CPUs.
+
+        Nor does it stop the driver's own pods, or its fix could not be rolled out.
+        """
+        is_own = pod.labels.get("app.kubernetes.io/instance") == self._name.lower()
+        if not self._adjuster or guards(container.mounts, self._name) or (self._adjuster.has_grants() and not is_own):
+            return False
+        self._adjuster.note(self._container(container, pod))
+        log.warning("%s", message := f"the container {container.name} goes on without an adjustment: {failure}")
+        if leads and (events := self._context.events):
+            self._context.background.start(events.warn_pod(pod.namespace, pod.name, pod.uid, "NotAdjusted", message))
+        return True
+
     def _container(self, container: Container, pod: Sandbox) -> api.Container:
+        grants = self._grants(wanted := guards(container.mounts, self._name))
+        if len(grants) < len(wanted):
+            self._incomplete[container.id] = container, pod
         return api.Container(
             id=container.id,
             name=container.name,
             pod=pod_of(pod),
-            grants=self._grants(guards(container.mounts, self._name)),
+            grants=grants,
             cpus=parse_cpu_list(container.cpuset.cpus),
             memory_nodes=parse_cpu_list(container.cpuset.mems),
         )
@@ -150,9 +184,12 @@ class NriPlugin:
     def _grants(self, ids: Collection[str]) -> tuple[Grant, ...]:
         """Those of them that are prepared. A grant's id begins with its claim's token."""
         state = self._context.state
-        uids = (each.uid for each, _ in (state.claims() if ids else ()))
-        claims = (state.get(uid) for uid in uids if any(each.startswith(safe_token(uid)) for each in ids))
-        grants = (each for claim in claims if claim for each in nri_grants(state, self._name, claim))
+        grants: list[Grant] = []
+        for claim, _ in list(state.claims()) if ids else ():
+            token = safe_token(claim.uid)
+            with suppress(DriverError, OSError):  # the checkpoint has logged why it cannot be read
+                if any(each.startswith(token) for each in ids) and (prepared := state.get(claim.uid)):
+                    grants += nri_grants(state, self._name, prepared)
         return tuple(each for each in grants if each.id in ids)
 
     async def _stay_connected(self) -> None:
