@@ -164,6 +164,34 @@ async def test_a_slow_api_server_fails_no_sandbox_and_a_pod_that_it_made_late_is
     assert await warnings(node) == [("twin-uid", "LateSandboxSetup", 1)]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@on_a_node
+async def test_in_a_rolling_update_both_instances_see_a_link_come_back(node, order):
+    on_host = {"a"}
+
+    class Moving(Links):
+        async def discover(self):
+            return [Device(each) for each in on_host]
+
+        async def sandbox_started(self, grant, pod):
+            on_host.clear()
+
+        async def sandbox_stopping(self, grant, pod):
+            on_host.add("a")
+
+    async with Runtime(node).listening() as runtime, node.plugin(Moving(), settings=Settings(instance="old")) as old:
+        async with node.dial() as kubelet:
+            await kubelet.prepare(node.claim("c", "a"))
+        pod = await runtime.run()
+        await old.context.inventory.scan()
+        async with node.plugin(Moving(), settings=Settings(instance="new")) as new:
+            await eventually(lambda: len(runtime.plugins) == 2)
+            runtime.plugins = runtime.plugins[::order]
+            await runtime.stop(pod)
+            await new.context.state.release("c-uid")
+            await eventually(lambda: old.context.inventory.devices and new.context.inventory.devices)
+
+
 @on_a_node
 async def test_admin_access_moves_nothing(node):
     async with Runtime(node).listening() as runtime, node.running(driver := Links()) as kubelet:

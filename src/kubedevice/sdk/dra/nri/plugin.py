@@ -119,6 +119,8 @@ class NriPlugin:
         else:
             self._sandboxes.forget(pod)
             await self._sandboxes.stop(pod)
+            if not leads:  # it may lead again, and must then know of a link that the other has brought back
+                self._context.driver.rescan()
 
     async def _await_sandbox(self, pod: Sandbox, container: Container, deadline: float) -> None:
         """Raises unless all that the container is to get stands. We may have missed the start of its sandbox."""

@@ -104,6 +104,8 @@ class Sandboxes:
     async def release(self, prepared: PreparedClaim) -> None:
         """Stops all of a claim's sandboxes. The caller holds its lock."""
         await self._setup.stop(prepared, lambda _: True)
+        if any(each.device.name not in self._context.inventory.devices for each in prepared.grants):
+            self._context.driver.rescan()  # in a rolling update, the other instance may have brought it back
         await self._report(prepared.claim.uid, ASKING_SECONDS)
         for each in self._live.values():
             if each.claims:
