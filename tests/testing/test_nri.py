@@ -102,6 +102,25 @@ def test_run_shows_the_cpus_after_the_last_pod(shell):
     assert shown["pinned"]["mounts"] == []
 
 
+def test_run_fails_a_pod_that_starts_without_the_driver_since_no_container_names_its_claim(shell):
+    driver = """
+        import time
+        from kubedevice import Device, Driver
+
+        class Blocking(Driver):
+            name = "links.example.com"
+
+            def discover(self):
+                return [Device("a")]
+
+            async def sandbox_started(self, grant, pod):
+                time.sleep(2.2)
+    """
+    unnamed = shell.write("pod.yaml", (EXAMPLES / "links-pod.yaml").read_text().partition("    resources:")[0])
+    [shown] = shell.pods("run", "--driver", shell.write("blocking.py", driver), "-f", unnamed).values()
+    assert "it started without the NRI plugin links.example.com" in shown["message"]
+
+
 @pytest.fixture
 def own_network(shell):
     """Runs kubedevice in a network namespace of its own, and returns its output and the links that are then there."""

@@ -363,11 +363,20 @@ class _Run:
         start = await self._started(pod, await self._cluster.nodes.kubelet(pod.spec.node_name))
         for warning in start.warnings:
             self._cluster.warn(f"{pod.full_name}: {warning}")
-        if start.error:
-            return replace(outcome, verdict=Verdict.ERROR, message=start.error), ()
+        if error := start.error or (outcome.allocations and self._missed_by_plugins(pod)):
+            return replace(outcome, verdict=Verdict.ERROR, message=error), ()
         if pod.spec.node_name == DEFAULT_NODE and any(map(is_extended_resource, pod_requests(pod.spec))):
             self._plugin_users.append(pod.key)
         return outcome, start.containers
+
+    def _missed_by_plugins(self, pod: Pod) -> str:
+        """A runtime starts such a pod all the same, if none of its containers names the claim."""
+        runtime = self._cluster.nodes.runtimes.get(pod.spec.node_name)
+        sandbox = runtime.sandboxes.get(pod.metadata.uid) if runtime else None
+        if not sandbox or not sandbox.missed_by:
+            return ""
+        names = some(sorted(sandbox.missed_by))
+        return f"it started without the NRI plugin {names}, which had exited or did not answer the runtime in time"
 
     async def _has_gone(self, victim: Pod, node_name: str) -> bool:
         """Waits until the victim's devices are unprepared and free, or until that has failed."""

@@ -80,6 +80,7 @@ class Adaptation:
         self.on_connect: Callable[[], None] = lambda: None
         self.observer: Callable[[Call], None] = _warn_of_ignored
         self.plugins: list[PluginClient] = []
+        self._known: set[str] = set()
         self.lock = asyncio.Lock()
         """Calls are made one at a time. A new plugin gets its listing between two of them."""
 
@@ -98,6 +99,10 @@ class Adaptation:
             finally:
                 server.close()
                 socket.unlink(missing_ok=True)
+
+    def away(self) -> set[str]:
+        """The names of those that have been connected, and are not now."""
+        return self._known - {each.name for each in self.plugins}
 
     async def send(self, event: Event, pod: Sandbox, container: Container | None = None) -> Reply:
         """Calls the plugins that have subscribed, and combines their replies. Hold the `lock`. Raises NriError.
@@ -148,6 +153,7 @@ class Adaptation:
                 with self._observed("Synchronize", ", ".join(each.name for each in pods)):
                     self._domain.update(await plugin.synchronize(pods, containers))
                 self.plugins = sorted([*self.plugins, plugin], key=lambda each: each.index)
+                self._known.add(plugin.name)
         except (TimeoutError, WireError):
             plugin.close()
         else:

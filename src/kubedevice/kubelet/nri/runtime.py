@@ -34,6 +34,8 @@ class RunningSandbox:
     containers: dict[str, str] = field(default_factory=dict)
     """Their ids, by name."""
     started: dict[str, ContainerStart] = field(default_factory=dict)
+    missed_by: set[str] = field(default_factory=set)
+    """The plugins that were away or were dropped when it or one of its containers was created."""
     is_ready: bool = False
     is_stopped: bool = False
     predates_restart: bool = False
@@ -98,6 +100,7 @@ class NriRuntime:
             async with self.adaptation.lock:
                 sandbox = self.sandboxes[uid] = RunningSandbox(secrets.token_hex(32), pod)
                 await self.adaptation.send(Event.RunPodSandbox, self.described(sandbox))
+                sandbox.missed_by |= self.adaptation.away()
         except NriError as error:
             for event in (Event.StopPodSandbox, Event.RemovePodSandbox):
                 await self._notify(event, sandbox)
@@ -124,6 +127,7 @@ class NriRuntime:
             async with self.adaptation.lock:
                 container = self._add_container(sandbox, spec.start, State.UNKNOWN)
                 reply = await self.adaptation.send(Event.CreateContainer, self.described(sandbox), container)
+                sandbox.missed_by |= self.adaptation.away()
                 self._containers[container.id] = replace(adjusted(container, reply), state=State.CREATED)
                 self.update(reply.updates)
             await self._notify(Event.PostCreateContainer, sandbox, container.id)
