@@ -25,6 +25,9 @@ class RealNode:
     async def delete(self, *names):
         await asyncio.to_thread(kubectl, "delete", "pod", *names)
 
+    async def restart_runtime(self):
+        await asyncio.to_thread(subprocess.check_call, ["restart-containerd"])
+
     async def cpus(self, pod):
         [status] = (await asyncio.to_thread(get, "pod", pod))["status"]["containerStatuses"]
         command = ["ctr", "-n", "k8s.io", "containers", "info", status["containerID"].removeprefix("containerd://")]

@@ -76,14 +76,16 @@ STORY = {
     "no-container": [_RUN, _life("no-container")[0], "StopContainer no-container", "RemoveContainer no-container"],
     "pinned": [_RUN, _life("pinned")[0], "PostCreateContainer pinned CREATED 1"],
     "slow": [_RUN, _life("slow")[0]],
-    "CPUs of slow": "",
+    "CPUs of slow": {"at first": "", "beside another": "1", "after that": "0-1", "listed": "0-1", "synchronized": "0"},
+    "after a restart": ["StopContainer slow"],
 }
 
 
 async def story(node):
     """Returns what a plugin hears, as in STORY, and the plugin.
 
-    `node` has a `socket`, and can `create` a pod, wait until it is `running`, `delete` it and tell its `cpus`.
+    `node` has a `socket`, and can `create` a pod, wait until it is `running`, `delete` it, tell its `cpus`,
+    and `restart_runtime`.
     """
 
     async def hang():
@@ -118,9 +120,39 @@ async def story(node):
         await node.create("slow", "slow")
         await node.running("slow")
         await eventually(lambda: len(plugin.listings) == 2)
-        heard |= {"slow": plugin.of("slow")[:2], "CPUs of slow": await node.cpus("slow")}
+        heard |= {"slow": plugin.of("slow")[:2], "CPUs of slow": await _updates(node, plugin)}
+        before = len(plugin.of("slow"))
         await node.delete("slow")
+        heard["after a restart"] = [each for each in plugin.of("slow")[before:] if not each.startswith("Remove")]
     return heard, plugin
+
+
+async def _updates(node, plugin):
+    """The CPUs of the pod `slow` as the plugin updates it in each kind of answer."""
+
+    def update(cpus):
+        return {plugin.ids["slow"]: Cpuset(cpus)}
+
+    async def changes_from(before):
+        async def changed():
+            return (now := await node.cpus("slow")) != before and now
+
+        return await eventually(changed, 60)
+
+    plugin.script |= {
+        (Event.CreateContainer, "another"): Reply(updates=update("1")),
+        (Event.StopContainer, "another"): Reply(updates=update("0-1")),
+        "Synchronize": lambda: update("0"),
+    }
+    cpus = {"at first": await node.cpus("slow")}
+    await node.create("another", "another")
+    await node.running("another")
+    cpus["beside another"] = await node.cpus("slow")
+    await node.delete("another")
+    cpus["after that"] = await changes_from(cpus["beside another"])
+    await node.restart_runtime()
+    cpus["synchronized"] = await changes_from(cpus["after that"])
+    return cpus | {"listed": plugin.listings[-1][1]["slow"].cpuset.cpus}
 
 
 def manifest(name, container, initContainers=(), **spec):

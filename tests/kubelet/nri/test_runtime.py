@@ -36,6 +36,10 @@ class OurNode:
         for name in names:
             assert not await self.node.stop(name)
 
+    async def restart_runtime(self):
+        await self.runtime.stop_serving()
+        await self.runtime.start_serving()
+
     async def cpus(self, name):
         return self.node.kubelet.containers(name).containers[-1].cpus
 
