@@ -15,7 +15,7 @@ class Runtime:
     def __init__(self, node, seconds=20):
         self._node, self.seconds = node, seconds
         self.sandboxes, self.containers, self.plugins = {}, {}, []
-        node.timings.nri_retry = node.timings.sandbox_check = 0.01
+        node.timings.nri_retry = node.timings.sandbox_check = node.timings.sandbox_grace = 0.01
 
     @asynccontextmanager
     async def listening(self):

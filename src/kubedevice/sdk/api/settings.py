@@ -39,6 +39,8 @@ class Timings:
     nri_retry: float = 0.5
     nri_wait: float = 5.0
     """For the runtime's NRI socket to answer, before a prepare fails."""
+    sandbox_grace: float = 3.0
+    """At the driver's end, for the sandboxes of the claims that it has just prepared."""
     sandbox_check: float = 5.0
     """Between looks for sandboxes that have ended unannounced, and between tries of what has failed."""
 

@@ -133,6 +133,7 @@ async def serving_dra(
 
             service.requirements.append((nri := NriPlugin(context, client, registrar.leads)).require)
             await nri.start()
+            stack.push_async_callback(nri.finish)  # once the kubelet can prepare no more
         try:
             await stack.enter_async_context(registrar.serving(services, versions))
         except WireError as error:

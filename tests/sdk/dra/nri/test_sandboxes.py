@@ -278,6 +278,21 @@ async def test_a_pod_that_runs_without_its_devices_is_told_once_why(node):
 
 
 @on_a_node
+async def test_a_driver_that_is_told_to_end_still_sets_up_the_pod_that_it_has_just_prepared(node):
+    async def start_pod():
+        await eventually(lambda: not any(node.paths.registry.iterdir()))
+        await runtime.run()
+
+    async with Runtime(node).listening() as runtime:
+        node.timings.sandbox_grace = 20
+        async with node.running(driver := Links()) as kubelet:
+            await kubelet.prepare(node.claim("c", "a"))
+            starting = asyncio.create_task(start_pod())
+        await starting
+    assert (driver.calls, (await shown(node))[0]) == (["start a pod"], "pod")
+
+
+@on_a_node
 async def test_a_start_that_was_cut_short_is_undone_before_the_next(node):
     driver = Links()
     driver.gate.clear()

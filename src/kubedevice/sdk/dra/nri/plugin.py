@@ -59,6 +59,13 @@ class NriPlugin:
             self._context.background.start(self._sandboxes.keep_up())
         await self._wait(self._tried)
 
+    async def finish(self) -> None:
+        """Stays a moment for pods between their prepare and their set-up, which an update would otherwise miss."""
+        with suppress(TimeoutError, DriverError, OSError):
+            async with asyncio.timeout(self._context.settings.timings.sandbox_grace):
+                while self._has_sandbox_work and self._sandboxes.expects_work():
+                    await asyncio.sleep(0.05)
+
     async def require(self) -> None:
         """Raises DriverError, with what to change, unless the runtime is connected or soon will be."""
         await self._wait(self._connected)

@@ -15,7 +15,7 @@ from kubedevice.sdk.api.grants import Claim
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.claim_status import report_again
 from kubedevice.sdk.dra.nri.records import Record, Records
-from kubedevice.sdk.dra.nri.setup import SandboxSetup
+from kubedevice.sdk.dra.nri.setup import SandboxSetup, nri_grants
 from kubedevice.sdk.state.prepared import PreparedClaim, safe_token
 from kubedevice.wire.nri import Sandbox
 
@@ -60,6 +60,8 @@ class Sandboxes:
         self._records = Records(Path(context.state.sandboxes_dir))
         self._setup = SandboxSetup(context.driver, context.state, self._records)
         self._live: dict[str, _Live] = {}
+        self._begun: set[str] = set()
+        """The prepared claims for which a sandbox has come."""
         self._due = asyncio.Event()
 
     def synchronize(self, sandboxes: Iterable[Sandbox]) -> None:
@@ -94,6 +96,15 @@ class Sandboxes:
     def last_failure(self, sandbox: Sandbox) -> str:
         return live.failure if (live := self._live.get(sandbox.id)) else ""
 
+    def expects_work(self) -> bool:
+        """Whether a sandbox is being set up, or a prepared claim has had none yet."""
+        if not self._is_in_charge():
+            return False
+        state, driver = self._state, self._context.driver.name
+        waiting = (state.get(claim.uid) for claim, _ in list(state.claims()) if claim.uid not in self._begun)
+        is_busy = any(each.job and not each.job.done() for each in self._live.values())
+        return is_busy or any(each and nri_grants(state, driver, each) for each in waiting)
+
     async def stop(self, sandbox: Sandbox) -> None:
         """A failure is tried again later, and at the latest before `unprepare`."""
         chosen = partial(_is_of, sandbox)
@@ -107,6 +118,7 @@ class Sandboxes:
         if any(each.device.name not in self._context.inventory.devices for each in prepared.grants):
             self._context.driver.rescan()  # in a rolling update, the other instance may have brought it back
         await self._report(prepared.claim.uid, ASKING_SECONDS)
+        self._begun.discard(prepared.claim.uid)
         for each in self._live.values():
             if each.claims:
                 each.claims.discard(prepared.claim.uid)
@@ -153,6 +165,7 @@ class Sandboxes:
             live.is_late |= not is_sure
 
     async def _start_claim(self, prepared: PreparedClaim, live: _Live) -> None:
+        self._begun.add(prepared.claim.uid)
         if self._setup.is_started(prepared, sandbox := live.sandbox):
             return
         # First, since it may be `sandbox_started` that has ended the driver, and will again.
