@@ -19,6 +19,7 @@ from tests.support.manifests import (
 )
 
 NO, ERROR = "does-not-fit", "error"
+SPANNING = [resource_slice(gpus(1), of=2), resource_slice([device("far")], "node-2", "b", "node-1", of=2)]
 SHARE = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 
@@ -102,6 +103,8 @@ CASES = {
     "all with one held": case([resource_slice(gpus(2)), holding("h", "gpu-1")], wish("all"), gives=NO),
     "all with one tainted": case(tainted(), wish("all"), gives=NO),
     "all of an incomplete pool": case([resource_slice(gpus(1), of=2)], wish("all"), gives=ERROR),
+    "all of a pool that the node reaches in part": case(SPANNING, wish("all"), gives=ERROR),
+    "one of a pool that the node reaches in part": case(SPANNING, wish(), gives="r0=gpu-0"),
     "all against a constraint": case(with_values(0, 1), wish("all"), constraints=MATCH, gives=ERROR),
     "all evaluates every device": case(HALF_KNOWN, [wish(), wish("all", f"{A}.index == 0")], gives=ERROR),
     "all as a later alternative": case(

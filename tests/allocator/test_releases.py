@@ -112,7 +112,7 @@ ROWS = {
     "a pool that spans nodes": (
         objects([*INCOMPLETE, resource_slice([device("far")], "node-2", "b", "node-1", of=2)], wish("all")),
         "",
-        {35: "r0=gpu-0"},
+        {34: ERROR, 35: "r0=gpu-0"},
     ),
     "one pool name on two nodes": (
         objects([resource_slice(gpus(1), on, on, "same") for on in ("node-1", "node-2")], wish()),

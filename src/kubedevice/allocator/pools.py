@@ -97,13 +97,15 @@ class Pool:
         if not (seen := list(dict.fromkeys([*own, *self.seen_everywhere]))):
             return None
         flaw = self.flaw and (self.counters.flaw or _duplicate(seen))
-        is_incomplete = not self.complete and len(seen) != self.expected_slices
+        is_whole_elsewhere = self.complete and self.configuration.release.counts_slices_of_other_nodes
+        is_incomplete = not is_whole_elsewhere and len(seen) != self.expected_slices
         if not flaw and self.counters.left and len(seen) == self.expected_slices < len(self.slices):
             # The scheduler stops looking once it has as many slices as announced, so it may miss their counters.
             flaw = PoolCounters([indexed.spec for indexed in seen], self.configuration).flaw
         # What is missing may be the very counters that the devices need.
         if is_incomplete and (not flaw or self.configuration.release.passes_over_troubled_pools):
-            has = f"it announces {counted(self.expected_slices, 'slice')}, and has {len(self.slices)}"
+            has = f"the node reaches only {len(seen)}" if self.complete else f"has {len(self.slices)}"
+            has = f"it announces {counted(self.expected_slices, 'slice')}, and {has}"
             return INCOMPLETE_POOL, f"pool {self} is incomplete: {next(iter(self._uncounted), has)}"
         return (INVALID_POOL, f"pool {self} is invalid: {flaw}") if flaw else None
 

@@ -115,6 +115,7 @@ class Release:
 
     # The allocator, as in each release's latest patch
     passes_over_troubled_pools = _Behaviour(since=35)  # the incomplete and the invalid ones
+    counts_slices_of_other_nodes = _Behaviour(since=35)  # when it decides whether a pool is complete
     admin_access_yields = _Behaviour(since=35)  # its devices to the pod's other claims
     orders_slices_by_name_alone = _Behaviour(since=36)  # rather than putting those with binding conditions last
     cannot_read_gated_lists = _Behaviour(since=36, until=36)  # so that every selector fails on such a device
