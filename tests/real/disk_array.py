@@ -24,10 +24,7 @@ class Array(Controller):
             "here": Nodes(names=[os.environ["NODE_NAME"]]),
         }
         others = [Device(name, attributes={"kind": name}) for name in reaches]
-        pools = [Pool("racks/a", others, nodes=reaches)]
-        if (self.root / "a pool each").exists():
-            pools = [Pool(f"racks/{each.name}", [each], nodes=reaches[each.name]) for each in others]
-        return [Pool("disks", [disk]), *pools]
+        return [Pool("disks", [disk]), Pool("racks/a", others, nodes=reaches)]
 
     def step(self, name):
         with (self.root / "log").open("a") as log:

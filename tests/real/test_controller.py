@@ -13,7 +13,6 @@ from tests.support.real import (
     EXAMPLES,
     api_version,
     delete_pods,
-    gate_is_on,
     get,
     inside,
     kubectl,
@@ -222,14 +221,12 @@ def test_each_device_is_reached_by_its_own_nodes_and_a_kubelet_wipes_none(array)
     for name, own in labels.items():
         node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": own}, "status": room}
         kubectl("create", "-f", "-", stdin=json.dumps(node))
-    if not gate_is_on("DRAPartitionableDevices"):
-        (array.root / "a pool each").touch()
     array.controller()
     for kind, node in {"named": "far-1", "labelled": "other", "here": "node-1"}.items():
         create_pod(kind, kind)
         assert wait_for(f"{kind} to be placed", lambda: get("pod", kind)["spec"].get("nodeName")) == node  # noqa: B023
     wait_until_running("here")
-    assert inside("here", "echo $DISK").startswith("racks/")
+    assert inside("here", "echo $DISK").startswith("racks/a ")
     delete_pods("here")
 
     def uids(of_the_node):

@@ -7,6 +7,7 @@ bounds the time that a driver can waste.
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -90,9 +91,9 @@ async def _wait_until_ready(
 async def _has_published(client: Client, driver: str, kubelets: Sequence[Kubelet]) -> bool:
     """Every pool is complete, and each node has one or shares one."""
     slices = [each.spec for each in await client.list(ResourceSlice, field_selector=f"spec.driver={driver}")]
-    pools = [each.pool for each in slices]
+    pools = Counter(each.pool for each in slices)
     served = {each.node_name for each in slices}
-    is_complete = all(pools.count(each) >= each.resource_slice_count for each in pools)
+    is_complete = all(count >= each.resource_slice_count for each, count in pools.items())
     return is_complete and ("" in served or served >= {each.node_name for each in kubelets})
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -65,8 +66,8 @@ class ServedController:
         while True:
             slices = await self._client.list(ResourceSlice, field_selector="spec.nodeName=")
             self.slices = [each for each in slices if NAMESPACE_ANNOTATION in each.metadata.annotations]
-            pools = [each.spec.pool for each in self.slices]
-            is_complete = all(pools.count(each) >= each.resource_slice_count for each in pools)
+            pools = Counter(each.spec.pool for each in self.slices)
+            is_complete = all(count >= each.resource_slice_count for each, count in pools.items())
             if is_complete and any(each.spec.devices for each in self.slices):
                 return self.slices
             await self._pause(deadline, f"the controller has published no device within {self._timeouts.start:g} s")

@@ -24,6 +24,8 @@ HOSTNAMES = {name: labels.get(HOSTNAME, "") for name, labels in NODES.items()}
     ("pool", "problem"),
     [
         (Pool("Upper", [GOOD]), "the pool 'Upper' is left out: its name must be lower-case"),
+        (Pool("p/a.per-device", [GOOD]), "keeps names that end in .per-device"),
+        (Pool("p" * 250, [GOOD], nodes={"good": Nodes()}), "which it may need, must be no more than 253"),
         (Pool("first", []), "an earlier pool has the same name"),
         (Pool("p", GOOD), "devices must be a list, not Device"),
         (Pool("p", [GOOD], nodes=["b"]), "nodes must be Nodes, not list"),

@@ -5,14 +5,14 @@ import pytest
 from kubedevice import Device, Nodes, Pool
 from kubedevice.model.core import HOSTNAME, Node
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.model.releases import PARTITIONS
+from kubedevice.model.releases import PARTITIONS, Release
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
 from kubedevice.sdk.controller.pools import valid_pools
-from kubedevice.sdk.controller.publisher import desired_pools, pool_slices
+from kubedevice.sdk.controller.publisher import desired_pools, lay_out_pool
 from kubedevice.sdk.resourceslice.desired import ServerFeatures
 from tests.support.drivers import FixedDevices, until_published
 from tests.support.node import NODE, on_a_node
-from tests.support.pools import Fabric, controlling
+from tests.support.pools import Fabric, allocate, controlling, deallocate
 from tests.support.waiting import eventually
 
 
@@ -56,14 +56,46 @@ async def test_a_deleted_slice_comes_back_and_a_new_node_joins_the_selector(node
         await until_published(node, "d")
 
 
+APART = {"p/a.per-device": "a", "p/b.per-device": "b"}
+
+
 @pytest.mark.parametrize(
-    ("gates", "layout"),
-    [({PARTITIONS}, [(True, False, "abc")]), (set(), [(False, True, "ac")])],
+    ("has_gate", "minor", "more", "held", "layout", "awaits_release"),
+    [
+        (True, 34, 0, {}, {"p": "ab"}, False),
+        (False, 34, 0, {}, APART, False),
+        (False, 35, 0, {"p/a.per-device": "a"}, APART, False),
+        (True, 34, 127, {}, APART, False),
+        (True, 35, 127, {}, {"p": "ab"}, False),
+        (True, 34, 127, {"p": "a"}, {"p": "ab"}, True),
+        (True, 36, 0, {"p/a.per-device": "a"}, APART, True),
+        (False, 34, 0, {"p": "a"}, {"p/b.per-device": "b"}, True),
+        (True, 34, 0, {"p": "a", "p/b.per-device": "b"}, {"p": "a"}, True),
+    ],
 )
-def test_a_reach_for_each_device_needs_a_gate_and_never_splits_a_pool(gates, layout):
-    reaches = {"a": Nodes(names=["x"]), "b": Nodes(), "c": Nodes(names=["x"])}
+def test_a_reach_for_each_device_works_anywhere_and_a_held_device_gets_no_second_name(
+    has_gate, minor, more, held, layout, awaits_release
+):
+    reaches = {"a": Nodes(names=["x"]), "b": Nodes()} | {f"more-{index}": Nodes() for index in range(more)}
     desired, _ = desired_pools(valid_pools([Pool("p", list(map(Device, reaches)), nodes=reaches)])[0], {})
-    slices, notes = pool_slices("d", desired["p"], ServerFeatures(frozenset(gates)), (), "default")
-    names = ("".join(device.name for device in each.devices) for each in slices)
-    assert [(it.per_device_node_selection, bool(it.node_selector), next(names)) for it in slices] == layout
-    assert [each.rpartition(", ")[2] for each in notes] == ([] if gates else ["and need pools of their own: b"])
+    features = ServerFeatures(frozenset([PARTITIONS] * has_gate), Release(minor))
+    found = lay_out_pool("d", "p", desired["p"], features, held)
+    placed = [(pool, each, it) for pool, slices in found.slices.items() for each in slices for it in each.devices]
+    assert [(pool, it.name) for pool, _, it in placed[: -more or None]] == [
+        (pool, name) for pool, names in layout.items() for name in names
+    ]
+    assert [it.name for _, each, it in placed if each.node_selector or it.node_selector] == ["a"] * (
+        "a" in "".join(layout.values())
+    )
+    assert (len(placed[2:]), found.notes, found.awaits_release) == (more, [], awaits_release)
+
+
+@on_a_node
+async def test_devices_are_renamed_only_while_no_claim_has_one(node):
+    allocate(node, "c", {"pool": "p/a.per-device", "device": "a"})
+    async with controlling(node, Fabric(Pool("p", [Device("a"), Device("b")], nodes={"a": Nodes(), "b": Nodes()}))):
+        assert await pools(node) == set(APART.items())
+        await deallocate(node, "c")
+        await until_pools(node, ("p", "a"), ("p", "b"))
+        allocate(node, "late", {"pool": "p/b.per-device", "device": "b"})
+        await until_pools(node, *APART.items())

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from kubedevice import Capacity, Device, Driver, Edits, Pool, Quantity, Version
+from kubedevice import Capacity, Device, Driver, Edits, Nodes, Pool, Quantity, Version
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Node
 from kubedevice.model.meta import ObjectMeta
@@ -187,3 +187,15 @@ async def test_in_one_claim_the_driver_binds_its_own_device_and_the_controller_i
         assert not (await kubelet.prepare(claim)).error
         assert (await conditions(node, "c"), await holders(node)) == (["Up", "Up"], [NODE])
     assert (driver.calls, controller.calls) == ([f"bind {NODE} a", "prepare a", "prepare a"], [BIND])
+
+
+@on_a_node
+async def test_a_device_with_a_pool_to_itself_keeps_the_pool_that_discover_gave(node):
+    controller, published = Fabric(Pool(POOL, [bound_device("a")], nodes={"a": Nodes()})), f"{POOL}/a.per-device"
+    async with controlling(node, controller):
+        claim = allocate(node, "c", waiting("a", pool=published))
+        for driver in (first := Recorder()), Recorder():
+            async with node.running(driver) as kubelet:
+                assert [each.pool for each in (await kubelet.prepare(claim)).devices] == [published]
+        assert driver.calls == []
+    assert [(it.pool, it.published_pool) for it in controller.grants + first.grants] == [(POOL, published)] * 2

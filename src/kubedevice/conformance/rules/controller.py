@@ -157,7 +157,8 @@ async def _require_free(harness: Harness, controller: ServedController, when: st
 def _before_bind(controller: ServedController, bound: Attachment) -> Attachment:
     """The record without the attributes that `bind` has added."""
     grant, device = bound.grant, bound.grant.device
-    entries = (it for each in controller.slices if each.spec.pool.name == grant.pool for it in each.spec.devices)
+    pool = grant.published_pool or grant.pool
+    entries = (it for each in controller.slices if each.spec.pool.name == pool for it in each.spec.devices)
     published = next(each.attributes for each in entries if each.name == device.name)
     device = dataclasses.replace(device, attributes={k: v for k, v in device.attributes.items() if k in published})
     return Attachment(bound.claim, dataclasses.replace(grant, device=device), bound.node)

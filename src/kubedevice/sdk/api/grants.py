@@ -31,6 +31,8 @@ class Grant:
     """Unique, the same in every call about this grant, and safe as a file name."""
     device: Device
     pool: str = ""
+    published_pool: str = ""
+    """The pool's name in slices and claims, if that differs: a controller may need a pool for each device there."""
     request: str = ""
     """The request in the claim; `name/alternative` if it came from `firstAvailable`."""
     config: Any = field(default_factory=dict)

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import Any
@@ -36,6 +36,7 @@ from kubedevice.sdk.state.attachments import (
 )
 from kubedevice.sdk.state.exclusivity import Occupancy, holder_limits, use_of
 from kubedevice.sdk.state.grants import configured, configured_if_possible, grants_of, holder_of, results_of
+from kubedevice.sdk.state.pool_names import own_pool
 from kubedevice.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,8 @@ class Attacher:
         inventory: PoolInventory,
         call: Callable[[str, Grant, str], Awaitable[Any]],
     ) -> None:
+        self.on_allocation: Callable[[Sequence[DeviceResult]], None] = lambda results: None
+        """Hears that `held` has changed, and what the claim has now."""
         self._controller, self._driver, self._client = controller, controller.name, client
         self._inventory, self._call = inventory, call
         self._queue = WorkQueue[str](first_delay=0.1, longest_delay=_LONGEST_DELAY)
@@ -100,7 +103,7 @@ class Attacher:
             yield
 
     def held(self) -> Mapping[str, set[str]]:
-        """The devices that claims have, by pool."""
+        """The devices that claims have, by the pool that their allocations name."""
         held = defaultdict(set)
         for each in self._allocated():
             if not each.admin_access:
@@ -145,7 +148,10 @@ class Attacher:
                         del self._wishes[key]
                 if self._needs_binding(result) or (self._client.default_namespace, key) in self._leases.objects:
                     self._queue.add(key)
-        if new and not results_of(new, self._driver):
+        before, after = (results_of(each, self._driver) if each else [] for each in (old, new))
+        if before != after:
+            self.on_allocation(after)
+        if new and not after:
             del self._claims.objects[new.key]  # or memory would grow with the cluster
 
     def _lease_changed(self, old: Lease | None, new: Lease | None) -> None:
@@ -157,7 +163,7 @@ class Attacher:
     def _needs_binding(self, result: DeviceResult) -> bool:
         """The result alone does not tell, since a server without the gate drops the conditions."""
         device = self._inventory.get(result.pool, result.device)
-        is_ours = result.pool in (self._inventory.pools or ())
+        is_ours = own_pool(result.pool) in (self._inventory.pools or ())
         return is_ours and bool(result.binding_conditions or (device and device.binding_conditions))
 
     async def _handle(self, key: str) -> None:

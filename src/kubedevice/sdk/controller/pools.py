@@ -15,6 +15,7 @@ from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.validation import entries, expect, list_of, text, texts
 from kubedevice.sdk.inventory import Scanner
 from kubedevice.sdk.resourceslice.devices import ValidDevice, valid_devices
+from kubedevice.sdk.state.pool_names import own_pool, single_device_pool
 
 _NAME = "metadata.name"
 _OPERATORS = {
@@ -39,6 +40,8 @@ class ValidPool(Struct, frozen=True):
 
     devices: dict[str, ValidDevice]
     reaches: dict[str, Reach]
+    is_per_device: bool
+    """Whether `Pool.nodes` goes by device, even if all have the same reach for now."""
 
 
 def valid_pools(pools: list[Pool]) -> tuple[dict[str, ValidPool], list[str]]:
@@ -49,6 +52,8 @@ def valid_pools(pools: list[Pool]) -> tuple[dict[str, ValidPool], list[str]]:
         try:
             if problem := names.pool_name(name := text(pool.name, "name")):
                 raise ValueError(f"its name {problem}")
+            if own_pool(name) != name:
+                raise ValueError("kubedevice keeps names that end in .per-device for itself")
             if name in valid:
                 raise ValueError("an earlier pool has the same name")
             valid[name], left_out = _validated(pool)
@@ -62,7 +67,7 @@ def _validated(pool: Pool) -> tuple[ValidPool, list[str]]:
     common = None if isinstance(pool.nodes, Mapping) else _reach(pool.nodes)
     each_own = {} if common else dict(entries(pool.nodes, "nodes"))
     devices, problems = valid_devices(list_of(pool.devices, Device, "devices"))
-    valid = ValidPool({}, {})
+    valid = ValidPool({}, {}, is_per_device=not common)
     for each in devices:
         name = each.entry.name
         try:
@@ -70,6 +75,8 @@ def _validated(pool: Pool) -> tuple[ValidPool, list[str]]:
                 raise ValueError("it cannot be both shared and bound, since unbind() would take it from other claims")
             if not common and name not in each_own:
                 raise ValueError("Pool.nodes does not say which nodes reach it")
+            if not common and (problem := names.pool_name(single_device_pool(pool.name, name))):
+                raise ValueError(f"the name {single_device_pool(pool.name, name)}, which it may need, {problem}")
             valid.reaches[name] = common or _reach(each_own[name])
             valid.devices[name] = each
         except ValueError as error:
@@ -134,7 +141,7 @@ class PoolInventory(Scanner):
         """None while they are not known, as in a replica that has been waiting for the lead."""
 
     def get(self, pool: str, name: str) -> Device | None:
-        found = (self.pools or {}).get(pool)
+        found = (self.pools or {}).get(own_pool(pool))
         return found.devices[name].device if found and name in found.devices else None
 
     async def _discover(self) -> list[str]:

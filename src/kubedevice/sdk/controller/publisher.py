@@ -9,13 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.kube import Client
+from kubedevice.model.claims import DeviceResult
 from kubedevice.model.core import NodeSelector
 from kubedevice.model.releases import PARTITIONS
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.controller.pools import Reach, ValidPool, node_selector
-from kubedevice.sdk.resourceslice.desired import Content, DesiredDevices, ServerFeatures, listed
-from kubedevice.sdk.resourceslice.devices import ValidDevice
+from kubedevice.sdk.resourceslice.desired import Content, DesiredDevices, ServerFeatures
 from kubedevice.sdk.resourceslice.publisher import (
     BOUND_ANNOTATION,
     NAMESPACE_ANNOTATION,
@@ -25,6 +25,7 @@ from kubedevice.sdk.resourceslice.publisher import (
     slice_name,
     wanted_slices,
 )
+from kubedevice.sdk.state.pool_names import own_pool, single_device_pool
 
 
 class DesiredPool(Struct, frozen=True):
@@ -32,10 +33,7 @@ class DesiredPool(Struct, frozen=True):
 
     devices: DesiredDevices
     selectors: Mapping[str, NodeSelector | None]
-
-    @property
-    def is_per_device(self) -> bool:
-        return len(set(self.selectors.values())) > 1
+    is_per_device: bool
 
 
 def desired_pools(
@@ -60,34 +58,59 @@ def desired_pools(
                 notes.append(f"in the pool {name}, the device {device!r} is left out: {error}")
         devices = [pool.devices[each] for each in selectors]
         desired[name] = DesiredPool(
-            DesiredDevices(devices, partition_type_attribute=partition_type_attribute), selectors
+            DesiredDevices(devices, partition_type_attribute=partition_type_attribute), selectors, pool.is_per_device
         )
     return desired, notes
 
 
-def pool_slices(
-    driver: str, pool: DesiredPool, features: ServerFeatures, held: Collection[str], namespace: str
-) -> tuple[list[Content], list[str]]:
-    """The pool's slices, and a message for each way in which they fall short."""
-    notes = []
-    if pool.is_per_device and PARTITIONS not in features.gates:
-        pool, left_out = _with_one_selector(pool)
-        notes.append(
-            f"the cluster lacks the feature gate {PARTITIONS.name}, so devices that other nodes reach than the first "
-            f"are left out, and need pools of their own: {listed(left_out)}"
-        )
-    slices, shortfalls = wanted_slices(driver, pool.devices, features, held)
-    if pool.is_per_device:
+class Layout(Struct, frozen=True):
+    """How one of the controller's pools is published."""
+
+    slices: dict[str, list[Content]]
+    """By the name of the pool that they announce."""
+    notes: list[str]
+    """A message for each way in which they fall short."""
+    awaits_release: bool
+    """Whether it would be otherwise but for what claims hold."""
+
+
+def lay_out_pool(
+    driver: str, name: str, pool: DesiredPool, features: ServerFeatures, held: Mapping[str, Collection[str]]
+) -> Layout:
+    """A reach for each device goes into one pool where the cluster can take that, and otherwise into a pool for each.
+
+    A slice for each reach would not do. Before 1.35 a pool is incomplete to a node that reaches only some of its
+    slices, and the scheduler then fails every claim for all devices, of any driver. A pool for each reach would rename
+    a device whose reach changes. To the scheduler a renamed device is a free one, so none is renamed while it is held.
+    """
+    held_together = set(held.get(name, ()))
+    held_apart = {each for each in pool.selectors if each in held.get(single_device_pool(name, each), ())}
+    has_gate = PARTITIONS in features.gates
+    if held_apart and not held_together:  # counters cannot span pools
+        features = replace(features, gates=features.gates - {PARTITIONS})
+    slices, notes = wanted_slices(driver, pool.devices, features, held_together | held_apart)
+    may_seem_incomplete = len(slices) > 1 and not features.release.counts_slices_of_other_nodes
+    is_better_apart = may_seem_incomplete and not any(each.counter_sets for each in slices)
+    is_apart = pool.is_per_device and (not has_gate or (is_better_apart and not held_together))
+    if is_apart or (held_apart and not held_together):
+        pools = {
+            single_device_pool(name, it.name): [replace(each, devices=(it,), node_selector=pool.selectors[it.name])]
+            for each in slices
+            for it in each.devices
+            if it.name not in held_together
+        }
+        return Layout(pools or {name: [Content()]}, notes, awaits_release=bool(held_together) or not is_apart)
+    slices = [replace(each, devices=tuple(it for it in each.devices if it.name not in held_apart)) for each in slices]
+    if len(selectors := set(pool.selectors.values())) > 1:
         slices = [_with_own_selectors(each, pool.selectors) for each in slices]
     else:
-        slices = [replace(each, node_selector=next(iter(pool.selectors.values()), None)) for each in slices]
-    bound = {each.entry.name for each in pool.devices.devices if each.device.binding_conditions}
+        slices = [replace(each, node_selector=next(iter(selectors), None)) for each in slices]
+    return Layout({name: slices}, notes, awaits_release=bool(held_apart) or (pool.is_per_device and is_better_apart))
 
-    def annotated(content: Content) -> Content:
-        names = ",".join(each.name for each in content.devices if each.name in bound)
-        return replace(content, annotations={NAMESPACE_ANNOTATION: namespace, BOUND_ANNOTATION: names})
 
-    return list(map(annotated, slices)), notes + shortfalls
+def _annotated(content: Content, bound: Collection[str], namespace: str) -> Content:
+    names = ",".join(each.name for each in content.devices if each.name in bound)
+    return replace(content, annotations={NAMESPACE_ANNOTATION: namespace, BOUND_ANNOTATION: names})
 
 
 def _with_own_selectors(content: Content, selectors: Mapping[str, NodeSelector | None]) -> Content:
@@ -95,18 +118,6 @@ def _with_own_selectors(content: Content, selectors: Mapping[str, NodeSelector |
         replace(it, node_selector=selectors[it.name], all_nodes=not selectors[it.name]) for it in content.devices
     )
     return replace(content, devices=tuple(devices), per_device_node_selection=bool(content.devices))
-
-
-def _with_one_selector(pool: DesiredPool) -> tuple[DesiredPool, list[ValidDevice]]:
-    """The devices with the first one's selector, and the others.
-
-    A slice for each selector would not do. A pool is incomplete to a node that sees only some of its slices, and the
-    scheduler then fails the claims that ask for all devices there.
-    """
-    first = next(iter(pool.selectors.values()))
-    kept = {name: each for name, each in pool.selectors.items() if each == first}
-    devices = replace(pool.devices, devices=[each for each in pool.devices.devices if each.entry.name in kept])
-    return DesiredPool(devices, kept), [each for each in pool.devices.devices if each.entry.name not in kept]
 
 
 class _Leader(Struct, frozen=True):
@@ -138,10 +149,18 @@ class PoolPublisher(Publisher):
         self._held = held
         self._pools: Mapping[str, DesiredPool] = {}
         self._left_out: Sequence[str] = ()
+        self._published: Collection[str] = ()
+        self._awaits_release = False
 
     def publish_pools(self, pools: Mapping[str, DesiredPool], left_out: Sequence[str]) -> None:
         if (pools, left_out) != (self._pools, self._left_out):
             self._pools, self._left_out = pools, left_out
+            self.look_again()
+
+    def follow_allocation(self, results: Sequence[DeviceResult]) -> None:
+        """The scheduler may have given out a device just as it was renamed."""
+        is_renamed = any(own_pool(each.pool) in self._pools and each.pool not in self._published for each in results)
+        if is_renamed or self._awaits_release:
             self.look_again()
 
     def _needs_gates(self) -> bool:
@@ -151,18 +170,28 @@ class PoolPublisher(Publisher):
         return any(each.devices.has_alpha_fields for each in self._pools.values())
 
     def _plan(self, stored: Sequence[ResourceSlice], features: ServerFeatures) -> tuple[list[Changes], list[str]]:
-        by_pool = defaultdict[str, list[ResourceSlice]](list)
+        notes, held, namespace = list(self._left_out), self._held(), self._client.default_namespace
+        wanted: dict[str, dict[str, Content]] = {}
+        self._awaits_release = False
+        for name, pool in self._pools.items():
+            layout = lay_out_pool(self._driver, name, pool, features, held)
+            self._awaits_release |= layout.awaits_release
+            notes += (f"in the pool {name}, {each}" for each in layout.notes)
+            bound = {each.entry.name for each in pool.devices.devices if each.device.binding_conditions}
+            for published, slices in layout.slices.items():
+                wanted[published] = {
+                    slice_name(self._driver, _stem(published), index): _annotated(each, bound, namespace)
+                    for index, each in enumerate(slices)
+                }
+        self._published, by_pool = set(wanted), defaultdict[str, list[ResourceSlice]](list)
         for each in stored:
-            if each.spec.pool.name in self._pools or NAMESPACE_ANNOTATION in each.metadata.annotations:
+            if each.spec.pool.name in wanted or NAMESPACE_ANNOTATION in each.metadata.annotations:
                 by_pool[each.spec.pool.name].append(each)
         # Withdrawals first, so that a device which moves is never in two pools.
-        changes = [Changes(delete=tuple(slices)) for name, slices in by_pool.items() if name not in self._pools]
-        notes, held, namespace = list(self._left_out), self._held(), self._client.default_namespace
-        for name, pool in self._pools.items():
-            slices, shortfalls = pool_slices(self._driver, pool, features, held.get(name, ()), namespace)
-            wanted = {slice_name(self._driver, _stem(name), index): each for index, each in enumerate(slices)}
-            changes.append(plan_changes(self._driver, "", wanted, by_pool[name], self._trimmed, name))
-            notes += (f"in the pool {name}, {each}" for each in shortfalls)
+        changes = [Changes(delete=tuple(slices)) for name, slices in by_pool.items() if name not in wanted]
+        changes += (
+            plan_changes(self._driver, "", it, by_pool[name], self._trimmed, name) for name, it in wanted.items()
+        )
         return changes, notes
 
 

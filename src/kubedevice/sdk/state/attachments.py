@@ -20,6 +20,7 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
 from kubedevice.sdk.state import checkpoint
+from kubedevice.sdk.state.pool_names import own_pool
 from kubedevice.sdk.state.prepared import Phase, PreparedClaim, PreparedDevice, safe_token
 
 FORMAT = 1
@@ -64,8 +65,8 @@ class _Record(_Header, frozen=True):
 
 
 def lease_name(driver: str, pool: str, device: str) -> str:
-    """The name of a device's record."""
-    return f"{device}.{hashlib.sha256(f'{driver}/{pool}/{device}'.encode()).hexdigest()[:20]}"
+    """The name of a device's record, under whichever pool it is published."""
+    return f"{device}.{hashlib.sha256(f'{driver}/{own_pool(pool)}/{device}'.encode()).hexdigest()[:20]}"
 
 
 def lease_labels(driver: str, node: str) -> dict[str, str]:

@@ -60,7 +60,7 @@ def prepared_devices(driver: str, prepared: PreparedClaim) -> tuple[ResponseDevi
     """The claim's devices with their CDI ids, as the kubelet is told of them."""
     return tuple(
         ResponseDevice(
-            pool=each.grant.pool,
+            pool=each.grant.published_pool or each.grant.pool,
             device=each.grant.device.name,
             requests=(each.grant.request.partition("/")[0],),
             cdi_ids=(f"{_cdi_kind(driver)}={each.grant.id}", *each.result.foreign_ids)

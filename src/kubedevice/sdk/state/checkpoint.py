@@ -25,6 +25,7 @@ from kubedevice.model.slices import Attribute
 from kubedevice.sdk.api.devices import Capacity, Counters, Device, Taint
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
+from kubedevice.sdk.state.pool_names import name_if_other, own_pool
 from kubedevice.sdk.state.prepared import (
     Api,
     Done,
@@ -140,7 +141,7 @@ def _store_grant(held: PreparedDevice) -> _Grant:
     return _Grant(
         id=grant.id,
         device=_store_device(grant.device),
-        pool=grant.pool,
+        pool=grant.published_pool or grant.pool,
         request=grant.request,
         configs=tuple(map(dict, grant.configs)),
         capacity=_plain(grant.capacity),
@@ -206,7 +207,8 @@ def _load_grant(stored: _Grant, claim: Claim) -> PreparedDevice:
     grant = Grant(
         id=stored.id,
         device=_load_device(stored.device),
-        pool=stored.pool,
+        pool=own_pool(stored.pool),
+        published_pool=name_if_other(stored.pool),
         request=stored.request,
         config=stored.configs[-1] if stored.configs else {},
         configs=stored.configs,

@@ -10,6 +10,7 @@ from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.driver import Driver
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
+from kubedevice.sdk.state.pool_names import name_if_other, own_pool
 from kubedevice.sdk.state.prepared import PreparedClaim, safe_token
 from kubedevice.wire.values import ClaimRef
 
@@ -34,7 +35,7 @@ def results_of(claim: ResourceClaim, driver: str) -> list[DeviceResult]:
 
 def holds_exactly(prepared: PreparedClaim, results: Iterable[DeviceResult]) -> bool:
     """Whether the record is of these results. A claim keeps its uid when it is released and allocated anew."""
-    held = [(each.request, each.pool, each.device.name, each.share_id or "") for each in prepared.grants]
+    held = [(it.request, it.published_pool or it.pool, it.device.name, it.share_id or "") for it in prepared.grants]
     return held == [(each.request, each.pool, each.device, each.share_id) for each in results]
 
 
@@ -65,7 +66,8 @@ def grants_of(claim: ResourceClaim, results: Iterable[DeviceResult], find: Calla
         grants[grant_id] = Grant(
             id=grant_id,
             device=find(result.pool, result.device),
-            pool=result.pool,
+            pool=own_pool(result.pool),
+            published_pool=name_if_other(result.pool),
             request=result.request,
             config=configs[-1] if configs else {},
             configs=configs,

@@ -63,7 +63,8 @@ def write_files(driver: str, prepared: PreparedClaim, directory: str) -> None:
     for each in prepared.devices:
         if (attributes := each.result.metadata) is not None:
             grant, network = each.grant, each.result.status.network_data if each.result.status else None
-            device = DescribedDevice(driver, grant.pool, grant.device.name, attributes or None, network)
+            pool = grant.published_pool or grant.pool
+            device = DescribedDevice(driver, pool, grant.device.name, attributes or None, network)
             requests.setdefault(grant.request, []).append(device)
     claim = prepared.claim
     os.makedirs(directory, exist_ok=True)
