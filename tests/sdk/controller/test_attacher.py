@@ -160,3 +160,16 @@ async def test_a_record_of_a_later_release_is_left_as_it_is(node, caplog):
     async with controlling(node, successor := Fabric()):
         await eventually(lambda: "it has format 2" in caplog.text)
     assert (successor.calls, len(await records(node))) == ([], 1)
+
+
+@on_a_node
+async def test_one_disk_under_the_same_name_in_two_pools_is_bound_once(node, caplog):
+    caplog.set_level("DEBUG")
+    controller = Fabric(*(Pool(name, [bound_device("a", hardware=["wwn-1"])]) for name in (POOL, "second-path")))
+    async with controlling(node, controller):
+        allocate(node, "first", waiting("a"))
+        await verdict(node, "first")
+        allocate(node, "second", waiting("a", pool="second-path"), on="node-2")
+        await eventually(lambda: "it needs the hardware wwn-1" in caplog.text or len(controller.calls) > 1)
+        await deallocate(node, "first")
+        await controller.has_made(BIND, UNBIND, "bind a node-2")

@@ -68,3 +68,18 @@ def test_a_selector_selects_the_nodes_that_were_meant(nodes, reached):
     selector = desired["p"].selectors["good"]
     all_nodes = (Node(ObjectMeta(name, labels=labels)) for name, labels in NODES.items())
     assert [each.name for each in all_nodes if not selector or selects(selector, each)] == reached
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kept"),
+    [
+        (Device("a", hardware=["x"]), Device("a", hardware=["x"]), [0, 0]),
+        (bound_device("a", hardware=["x"]), Device("a", hardware=["x"], shares_hardware=True), [1, 0]),
+        (*[Device("a", hardware=["x"], shares_hardware=True)] * 2, [1, 1]),
+        (Device("a", hardware=["x"]), Device("a", hardware=["y"]), [1, 1]),
+    ],
+)
+def test_hardware_that_nothing_would_guard_is_not_offered_twice(first, second, kept):
+    valid, problems = valid_pools([Pool("p", [first]), Pool("q", [second])])
+    assert [len(each.devices) for each in valid.values()] == kept
+    assert ["has the hardware x too" in each for each in problems] == [True] * kept.count(0)

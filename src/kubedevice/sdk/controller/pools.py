@@ -1,5 +1,6 @@
 """The pools that a controller has now, and the nodes that reach their devices."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -60,7 +61,26 @@ def valid_pools(pools: list[Pool]) -> tuple[dict[str, ValidPool], list[str]]:
             problems += (f"in the pool {name}, {each}" for each in left_out)
         except ValueError as error:
             problems.append(f"the pool {pool.name!r} is left out: {error}")
+    for name, device, hardware in _unguarded(valid):
+        del valid[name].devices[device], valid[name].reaches[device]
+        problems.append(
+            f"in the pool {name}, the device {device!r} is left out: another device has the hardware {hardware} too, "
+            "and no node sees both. Give them binding_conditions, or counters in place of hardware"
+        )
     return valid, problems
+
+
+def _unguarded(pools: Mapping[str, ValidPool]) -> list[tuple[str, str, str]]:
+    """The pool, name and contested hardware of each device that no node and no record would keep from its rivals."""
+    devices = [(name, each.device) for name, pool in pools.items() for each in pool.devices.values()]
+    claimants = Counter(hardware for _, each in devices for hardware in set(each.hardware))
+    exclusive = {hardware for _, each in devices if not each.shares_hardware for hardware in each.hardware}
+    return [
+        (name, each.name, contested[0])
+        for name, each in devices
+        if not each.binding_conditions
+        and (contested := [it for it in each.hardware if claimants[it] > 1 and it in exclusive])
+    ]
 
 
 def _validated(pool: Pool) -> tuple[ValidPool, list[str]]:

@@ -171,7 +171,7 @@ class Occupancy:
         return self._draws[key, counter]
 
     def _others(self, key: _Key, use: Use) -> list[Use]:
-        return [each for each in self._index.get(key, ()) if each.device.name != use.device.name]
+        return [each for each in self._index.get(key, ()) if _device_key(each) != _device_key(use)]
 
 
 def _keys(use: Use) -> Iterator[_Key]:
@@ -192,7 +192,7 @@ def _counter_keys(use: Use) -> list[_Key]:
 
 
 def _devices(uses: Iterable[Use]) -> list[Device]:
-    return list({each.device.name: each.device for each in uses}.values())
+    return list({_device_key(each): each.device for each in uses}.values())
 
 
 def _is_exclusive(use: Use) -> bool:
