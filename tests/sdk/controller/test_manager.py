@@ -7,8 +7,10 @@ import pytest
 from kubedevice import Device, Pool
 from kubedevice.kube import Unreachable
 from kubedevice.model.core import Lease
+from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.controller.manager import ControllerManager
+from kubedevice.sdk.resourceslice.publisher import NAMESPACE_ANNOTATION
 from tests.support.drivers import until_published
 from tests.support.node import NODE, on_a_node
 from tests.support.pools import Fabric, allocate, conditions, controlling, deallocate, waiting
@@ -90,3 +92,15 @@ async def test_a_leader_that_is_stopped_in_bind_does_not_hand_over_while_that_ma
         await eventually(lambda: conditions(node, "c"))
     assert successor.calls == [BIND]
     assert (await node.client.get(Lease, "test.example.com-controller")).spec.holder_identity == ""
+
+
+@on_a_node
+async def test_a_controller_in_another_namespace_neither_binds_nor_publishes(node):
+    async with controlling(node, Fabric()):
+        [stored] = await node.slices()
+    moved = {"metadata": {"annotations": {NAMESPACE_ANNOTATION: "storage"}}}
+    stored = await node.client.patch(ResourceSlice, stored.name, moved)
+    allocate(node, "c", waiting("a"))
+    with pytest.raises(DriverError, match="from the namespace storage, and this one is in default"):
+        await ControllerManager(second := Fabric(), node.client).__aenter__()
+    assert (second.calls, await node.slices()) == ([], [stored])

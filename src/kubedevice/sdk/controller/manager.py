@@ -138,6 +138,7 @@ class ControllerManager:
             )
         attacher = Attacher(controller, self.client, inventory, self._call)
         publisher = PoolPublisher(self.client, controller.name, self.elector.is_leading, attacher.held, self.timings)
+        await publisher.check_namespace()
         attacher.on_allocation, changed = publisher.follow_allocation, asyncio.Event()
 
         def node_changed(old: Node | None, new: Node | None) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from kubedevice.model.claims import DeviceResult
 from kubedevice.model.core import NodeSelector
 from kubedevice.model.releases import PARTITIONS
 from kubedevice.model.slices import ResourceSlice
+from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.controller.pools import Reach, ValidPool, node_selector
 from kubedevice.sdk.resourceslice.desired import Content, DesiredDevices, ServerFeatures
@@ -120,6 +121,16 @@ def _with_own_selectors(content: Content, selectors: Mapping[str, NodeSelector |
     return replace(content, devices=tuple(devices), per_device_node_selection=bool(content.devices))
 
 
+def _require_own_namespace(driver: str, stored: Iterable[ResourceSlice], namespace: str) -> None:
+    """Raises DriverError if a controller in another namespace has published, whose Leases ours know nothing of."""
+    for each in stored:
+        if (theirs := each.metadata.annotations.get(NAMESPACE_ANNOTATION, namespace)) != namespace:
+            raise DriverError(
+                f"the controller of {driver} has published from the namespace {theirs}, and this one is in {namespace}. "
+                f"Run it in {theirs}; or, once that one is gone and has unbound all, delete its ResourceSlices"
+            )
+
+
 class _Leader(Struct, frozen=True):
     leads: Callable[[], bool]
 
@@ -152,6 +163,11 @@ class PoolPublisher(Publisher):
         self._published: Collection[str] = ()
         self._awaits_release = False
 
+    async def check_namespace(self) -> None:
+        """Raises DriverError or ApiError."""
+        stored = await self._client.list(ResourceSlice, field_selector=self._selector)
+        _require_own_namespace(self._driver, stored, self._client.default_namespace)
+
     def publish_pools(self, pools: Mapping[str, DesiredPool], left_out: Sequence[str]) -> None:
         if (pools, left_out) != (self._pools, self._left_out):
             self._pools, self._left_out = pools, left_out
@@ -171,6 +187,7 @@ class PoolPublisher(Publisher):
 
     def _plan(self, stored: Sequence[ResourceSlice], features: ServerFeatures) -> tuple[list[Changes], list[str]]:
         notes, held, namespace = list(self._left_out), self._held(), self._client.default_namespace
+        _require_own_namespace(self._driver, stored, namespace)
         wanted: dict[str, dict[str, Content]] = {}
         self._awaits_release = False
         for name, pool in self._pools.items():
