@@ -125,7 +125,7 @@ async def test_hardware_goes_to_no_other_node_until_unbind_succeeds(node, second
         controller.failing.clear()
         assert await verdict(node, "second") == ["Up"]
     assert controller.calls[-2:] == [UNBIND, f"bind {second} node-2"]
-    assert [each.reason for each in await node.client.list(Event)] == ["FailedUnbindDevice"]
+    assert "FailedUnbindDevice" in [each.reason for each in await node.client.list(Event)]
 
 
 @dataclass

@@ -7,11 +7,11 @@ import pytest
 
 from kubedevice import Capacity, Device, Driver, Edits, Nodes, Pool, Quantity, Version
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.model.core import Node
+from kubedevice.model.core import Event, Node
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
 from kubedevice.sdk.daemon.missing_devices import missing_devices
-from tests.support.drivers import Recorder
+from tests.support.drivers import FixedDevices, Recorder, until_published
 from tests.support.node import NODE, on_a_node
 from tests.support.pools import (
     POOL,
@@ -199,3 +199,24 @@ async def test_a_device_with_a_pool_to_itself_keeps_the_pool_that_discover_gave(
                 assert [each.pool for each in (await kubelet.prepare(claim)).devices] == [published]
         assert driver.calls == []
     assert [(it.pool, it.published_pool) for it in controller.grants + first.grants] == [(POOL, published)] * 2
+
+
+@pytest.mark.parametrize("why", [f"{NODE} has not unprepared it", "unbind() raised RuntimeError"])
+@on_a_node
+async def test_a_device_that_outlives_its_claim_is_withdrawn_and_the_next_pod_is_told(node, why):
+    async def told():
+        return [each.message for each in await node.client.list(Event, field_selector="reason=DeviceStillBound")]
+
+    async with controlling(node, controller := Fabric()), node.running(FixedDevices([])) as kubelet:
+        assert not (await kubelet.prepare(claim := allocate(node, "c", waiting("a")))).error
+        controller.failing.add(UNBIND)
+        if "unbind" in why:
+            await unprepared(node, kubelet, claim)
+        await node.client.delete(ResourceClaim, "c")
+        await until_published(node, ["b"])
+        allocate(node, "next", waiting("a"), on="node-2")
+        assert f"the device a is still bound to {NODE}: {why}" in (await eventually(told))[0]
+        controller.failing.clear()
+        await unprepared(node, kubelet, claim)
+        await until_published(node, ["a", "b"])
+        await eventually(lambda: controller.calls[-1] == "bind a node-2")

@@ -82,6 +82,10 @@ class Attacher:
     ) -> None:
         self.on_allocation: Callable[[Sequence[DeviceResult]], None] = lambda results: None
         """Hears that `held` has changed, and what the claim has now."""
+        self.stuck: dict[str, Attachment] = {}
+        """By record, those that have outlived their claims, since a node has not let go or `unbind` has failed."""
+        self.on_stuck: Callable[[], None] = lambda: None
+        """Hears that `stuck` has changed."""
         self._controller, self._driver, self._client = controller, controller.name, client
         self._inventory, self._call = inventory, call
         self._queue = WorkQueue[str](first_delay=0.1, longest_delay=_LONGEST_DELAY)
@@ -190,6 +194,7 @@ class Attacher:
         else:
             if await self._keep_or_unbind(lease):
                 return
+        self._unstick(key)
         for seen in wishes:
             claim = await fetch_claim(self._client, seen.namespace, seen.name, seen.metadata.uid) or ResourceClaim()
             for result in filter(self._needs_binding, self._results(claim, key, admin=False)):
@@ -203,11 +208,13 @@ class Attacher:
         claim = await fetch_claim(self._client, holder.namespace, holder.name, holder.uid)
         result = claim and await self._result_for(attachment, claim)
         if claim and result and attachment.phase is AttachmentPhase.BOUND:
+            self._unstick(lease.name)
             await self._report_bound(claim, result)
         elif claim and result and attachment.phase is AttachmentPhase.BINDING:
             await self._bind(lease, attachment, claim, result)
         elif lease.spec.holder_identity and not is_down(await self._node(lease.spec.holder_identity)):
             log.info("%s stays bound until the node has unprepared it", attachment)
+            await self._note_stuck(lease.name, attachment, f"{attachment.node} has not unprepared it")
         else:
             await self._unbind(lease, attachment)
             return False
@@ -280,9 +287,24 @@ class Attacher:
         except DriverError as error:
             message = f"cannot unbind {attachment}: {message_of(error)}"
             await Events(self._client, self._driver, attachment.node).warn_node("FailedUnbindDevice", message)
+            await self._note_stuck(lease.name, attachment, message_of(error))
             raise DriverError(message) from error
         await self._client.delete(Lease, lease.name, uid=lease.metadata.uid)
         log.info("unbound %s", attachment)
+
+    async def _note_stuck(self, key: str, attachment: Attachment, why: str) -> None:
+        """To the scheduler the device is free. The message names no claim, which may be another tenant's."""
+        if key not in self.stuck:
+            self.stuck[key] = attachment
+            self.on_stuck()
+        message = f"the device {attachment.grant.device.name} is still bound to {attachment.node}: {why}"
+        for claim in list(self._wishes.get(key, {}).values()):
+            if self._results(claim, key, admin=False):
+                await Events(self._client, self._driver, "").warn_pods(claim, "DeviceStillBound", message)
+
+    def _unstick(self, key: str) -> None:
+        if self.stuck.pop(key, None):
+            self.on_stuck()
 
     async def _report_bound(self, claim: ResourceClaim, result: DeviceResult) -> None:
         present = status_of(claim, result)

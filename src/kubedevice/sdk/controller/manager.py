@@ -139,7 +139,8 @@ class ControllerManager:
         attacher = Attacher(controller, self.client, inventory, self._call)
         publisher = PoolPublisher(self.client, controller.name, self.elector.is_leading, attacher.held, self.timings)
         await publisher.check_namespace()
-        attacher.on_allocation, changed = publisher.follow_allocation, asyncio.Event()
+        changed = asyncio.Event()
+        attacher.on_allocation, attacher.on_stuck = publisher.follow_allocation, changed.set
 
         def node_changed(old: Node | None, new: Node | None) -> None:
             if old != new:
@@ -150,8 +151,9 @@ class ControllerManager:
         def publish() -> None:
             changed.clear()
             hostnames = {each.name: each.metadata.labels[HOSTNAME] for each in nodes.objects.values()}
+            stuck = {(each.grant.pool, each.grant.device.name) for each in attacher.stuck.values()}
             publisher.publish_pools(
-                *desired_pools(inventory.pools or {}, hostnames, controller.partition_type_attribute)
+                *desired_pools(inventory.pools or {}, hostnames, controller.partition_type_attribute, stuck)
             )
 
         inventory.listeners += attacher.follow_pools, changed.set

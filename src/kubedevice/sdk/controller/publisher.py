@@ -38,9 +38,16 @@ class DesiredPool(Struct, frozen=True):
 
 
 def desired_pools(
-    pools: Mapping[str, ValidPool], hostnames: Mapping[str, str], partition_type_attribute: str = ""
+    pools: Mapping[str, ValidPool],
+    hostnames: Mapping[str, str],
+    partition_type_attribute: str = "",
+    stuck: Collection[tuple[str, str]] = (),
 ) -> tuple[dict[str, DesiredPool], list[str]]:
-    """What to publish in a cluster with these nodes, and a message for each thing that is left out."""
+    """What to publish in a cluster with these nodes, and a message for each thing that is left out.
+
+    `stuck` has the pool and name of each device that no claim could be given yet. One that draws counters stays, or
+    the scheduler would not count them for a claim that already waits for it.
+    """
 
     @cache
     def selector_of(reach: Reach) -> NodeSelector | None:
@@ -58,9 +65,9 @@ def desired_pools(
             except ValueError as error:
                 notes.append(f"in the pool {name}, the device {device!r} is left out: {error}")
         devices = [pool.devices[each] for each in selectors]
-        desired[name] = DesiredPool(
-            DesiredDevices(devices, partition_type_attribute=partition_type_attribute), selectors, pool.is_per_device
-        )
+        taken = {it.entry.name for it in devices if (name, it.entry.name) in stuck and not it.counter_sets}
+        offered = DesiredDevices(devices, taken=taken, partition_type_attribute=partition_type_attribute)
+        desired[name] = DesiredPool(offered, selectors, pool.is_per_device)
     return desired, notes
 
 
