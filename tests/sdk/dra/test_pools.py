@@ -220,3 +220,27 @@ async def test_a_device_that_outlives_its_claim_is_withdrawn_and_the_next_pod_is
         await unprepared(node, kubelet, claim)
         await until_published(node, ["a", "b"])
         await eventually(lambda: controller.calls[-1] == "bind a node-2")
+
+
+@on_a_node
+async def test_without_the_gate_prepare_soon_fails_with_the_cause_of_a_failed_bind(node):
+    class Jammed(Fabric):
+        async def bind(self, grant, node):
+            await super().bind(grant, node)
+            if self.failing:
+                raise OSError(f"request {len(self.calls)} failed")
+
+    node.timings.bind_retry_wait, node.timings.bind_wait = 0.3, 600
+    (controller := Jammed()).failing.add("all")
+    async with controlling(node, controller), node.running(Recorder()) as kubelet:
+        claim = allocate(node, "c", {"pool": POOL, "device": "a"})
+        assert f"is not bound to {NODE}: bind() raised OSError: request" in (await kubelet.prepare(claim)).error
+        assert controller.calls.count(BIND) < 12  # each new message would otherwise bring the next try at once
+        controller.failing.clear()
+
+        async def is_over():
+            [status] = (await node.client.get(ResourceClaim, "c", "default")).status.devices
+            return [(each.type, each.status) for each in status.conditions] == [("Down", "False")]
+
+        await eventually(is_over)
+        assert not (await kubelet.prepare(claim)).error

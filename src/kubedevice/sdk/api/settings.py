@@ -35,6 +35,8 @@ class Timings:
     """Of failing to publish, before the readiness probe says so."""
     bind_wait: float = 30.0
     """For a controller to bind a device that the kubelet asks for. The kubelet's own deadline is 45 s."""
+    bind_retry_wait: float = 3.0
+    """The same once `bind` has failed. The controller's next tries come at once, and the kubelet's in a minute."""
 
     nri_retry: float = 0.5
     nri_wait: float = 5.0

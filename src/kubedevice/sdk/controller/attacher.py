@@ -21,7 +21,7 @@ from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError, message_of
 from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.controller.pools import PoolInventory
-from kubedevice.sdk.dra.claim_status import failure_entries, status_of, write_status
+from kubedevice.sdk.dra.claim_status import bind_failures, failure_entries, status_of, write_status
 from kubedevice.sdk.dra.recovery import fetch_claim
 from kubedevice.sdk.events import Events
 from kubedevice.sdk.state.attachments import (
@@ -141,6 +141,8 @@ class Attacher:
         return [each for claim in self._claims.objects.values() for each in results_of(claim, self._driver)]
 
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        # What we report of a failure must not cut short the delay after it.
+        is_report = bool(old and new and replace(old.status, devices=()) == replace(new.status, devices=()))
         for claim in filter(None, (old, new)):
             for result in results_of(claim, self._driver):
                 key = lease_name(self._driver, result.pool, result.device)
@@ -150,6 +152,8 @@ class Attacher:
                     self._wishes[key].pop(claim.key, None)
                     if not self._wishes[key]:
                         del self._wishes[key]
+                if is_report and key in self._failing:
+                    continue
                 if self._needs_binding(result) or (self._client.default_namespace, key) in self._leases.objects:
                     self._queue.add(key)
         before, after = (results_of(each, self._driver) if each else [] for each in (old, new))
@@ -308,13 +312,18 @@ class Attacher:
 
     async def _report_bound(self, claim: ResourceClaim, result: DeviceResult) -> None:
         present = status_of(claim, result)
-        if not all(true_condition(present.conditions, each) for each in result.binding_conditions):
+        is_over = [] if result.binding_conditions else bind_failures(claim, result)
+        if is_over or not all(true_condition(present.conditions, each) for each in result.binding_conditions):
             met = tuple(Condition(each, "True", reason="Bound") for each in result.binding_conditions)
+            met += tuple(Condition(each.type, "False", reason="Bound") for each in is_over)
             await self._write(claim, {(result.pool, result.device, result.share_id): replace(present, conditions=met)})
 
     async def _report_failure(self, claim: ResourceClaim, result: DeviceResult, error: DriverError) -> None:
         """The scheduler wipes the status as soon as it has read it, so the cause also goes into an event."""
         log.warning("cannot bind %s/%s for the claim %s: %s", result.pool, result.device, claim.full_name, error)
+        if not result.binding_conditions and (device := self._inventory.get(result.pool, result.device)):
+            # Without the gate it is the node that waits, and reads this.
+            result = replace(result, binding_failure_conditions=tuple(device.binding_failure_conditions))
         await self._write(claim, failure_entries([result], message_of(error)))
         await Events(self._client, self._driver, "").warn_pods(claim, "FailedBindDevice", message_of(error))
 

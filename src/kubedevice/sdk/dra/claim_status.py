@@ -16,6 +16,8 @@ from kubedevice.system.clock import timestamp
 
 log = logging.getLogger(__name__)
 
+BIND_FAILED = "BindFailed"
+"""The reason of a failure condition."""
 _ATTEMPTS = 5
 _LONGEST_MESSAGE = 1024
 
@@ -39,7 +41,7 @@ def failure_entries(results: Iterable[DeviceResult], message: str) -> Entries:
     """One true failure condition makes the scheduler give up the whole allocation."""
     return {
         _identity(each): DeviceStatus(
-            conditions=(Condition(failed, "True", reason="BindFailed", message=message[:_LONGEST_MESSAGE]),)
+            conditions=(Condition(failed, "True", reason=BIND_FAILED, message=message[:_LONGEST_MESSAGE]),)
         )
         for each in results
         for failed in each.binding_failure_conditions[:1]
@@ -50,6 +52,11 @@ def status_of(claim: ResourceClaim, result: DeviceResult) -> DeviceStatus:
     """What the claim's status says of one of its devices."""
     entries = (each for each in claim.status.devices if each.driver == result.driver)
     return next((each for each in entries if _identity(each) == _identity(result)), DeviceStatus())
+
+
+def bind_failures(claim: ResourceClaim, result: DeviceResult) -> list[Condition]:
+    """The conditions by which we have said that the device could not be bound."""
+    return [each for each in status_of(claim, result).conditions if (each.reason, each.status) == (BIND_FAILED, "True")]
 
 
 def awaits_binding(claim: ResourceClaim, driver: str) -> bool:

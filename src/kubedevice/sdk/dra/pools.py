@@ -17,7 +17,7 @@ from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.api.settings import Timings
-from kubedevice.sdk.dra.claim_status import status_of
+from kubedevice.sdk.dra.claim_status import bind_failures, status_of
 from kubedevice.sdk.resourceslice.publisher import BOUND_ANNOTATION, NAMESPACE_ANNOTATION
 from kubedevice.sdk.state.attachments import (
     Attachment,
@@ -66,11 +66,11 @@ class RemotePools:
 
     async def ready(self, claim: ResourceClaim, results: Sequence[DeviceResult]) -> dict[_Key, Device]:
         """The devices, once they may be prepared. The scheduler waits for that only where it has the gate."""
-        deadline, devices = time.monotonic() + self._timings.bind_wait, {}
+        started, devices = time.monotonic(), {}
         try:
             listed = await self._listed()
             for each in sorted(results, key=lambda result: not result.admin_access):
-                devices[each.pool, each.device] = await self._ready(claim, each, listed, deadline)
+                devices[each.pool, each.device] = await self._ready(claim, each, listed, started)
         except ApiError as error:
             raise DriverError(f"cannot look up the devices of a pool that belongs to no node: {error}") from error
         return devices
@@ -127,7 +127,7 @@ class RemotePools:
             raise DriverError(f"cannot list the attachments of {self._node}: {error}") from error
         return [attachment_in(each) for each in leases if each.spec.holder_identity == self._node]
 
-    async def _ready(self, claim: ResourceClaim, result: DeviceResult, listed: _Listed, deadline: float) -> Device:
+    async def _ready(self, claim: ResourceClaim, result: DeviceResult, listed: _Listed, started: float) -> Device:
         key = result.pool, result.device
         if key not in listed:
             with suppress(Forbidden):  # one that was withdrawn after it was bound still serves its claim
@@ -152,18 +152,27 @@ class RemotePools:
                 f"the controller of {self._driver} runs in the namespace {theirs}, and this driver in "
                 f"{self._client.default_namespace}: they must have the same"
             )
-        return await self._once_bound(claim, key, deadline)
+        return await self._once_bound(claim, result, started)
 
-    async def _once_bound(self, claim: ResourceClaim, key: _Key, deadline: float) -> Device:
+    async def _once_bound(self, claim: ResourceClaim, result: DeviceResult, started: float) -> Device:
         for tries in count(1):
-            record = await self._record(*key)
+            record = await self._record(result.pool, result.device)
             why = why_not_bound(record[1] if record else None, claim.metadata.uid, self._node)
             if record and not why:
                 return _for_the_node(record[1])
-            if time.monotonic() >= deadline:
-                break
+            if (waited := time.monotonic() - started) >= min(self._timings.bind_retry_wait, self._timings.bind_wait):
+                is_trying = record is not None and record[1].phase is AttachmentPhase.BINDING
+                failure = "" if is_trying else await self._failure(claim, result)
+                if failure or waited >= self._timings.bind_wait:
+                    why = failure or why
+                    break
             await asyncio.sleep(backoff(tries, 0.02, 0.5))
-        raise DriverError(self._not_bound(*key, why))
+        raise DriverError(self._not_bound(result.pool, result.device, why))
+
+    async def _failure(self, claim: ResourceClaim, result: DeviceResult) -> str:
+        """Why the controller's last try has failed, if it has."""
+        latest = await self._client.get(ResourceClaim, claim.name, claim.namespace)
+        return next((each.message for each in bind_failures(latest, result)), "")
 
     def _not_bound(self, pool: str, device: str, why: str) -> str:
         return f"the device {device} of the pool {pool} is not bound to {self._node}: {why}"
