@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from kubedevice.drivers.loading import device_classes, extended_resources, load, load_controller, load_driver
+from kubedevice.drivers.loading import construct_driver, device_classes, extended_resources, load, load_controller
+from kubedevice.drivers.lookup import find_classes
 from kubedevice.drivers.options import parse_options
 from kubedevice.model.problems import InputError
 
@@ -14,6 +15,10 @@ WITH_OPTIONS = f"""{GOOD}
     def __init__(self, path, *, a_count: int = 0, ratio: float | None = None, on: bool = True, guessed=1):
         self.got = path, a_count, ratio, on, guessed
 """
+
+
+def load_driver(spec, options):
+    return construct_driver(spec, find_classes(spec), options)
 
 
 @pytest.fixture(autouse=True)

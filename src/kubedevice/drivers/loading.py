@@ -53,11 +53,6 @@ def load(spec: str, options: Mapping[str, str]) -> Loaded:
     return Loaded(driver, controller)
 
 
-def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
-    """Finds and constructs only the driver, as on a node. Raises InputError."""
-    return construct_driver(spec, find_classes(spec), options)
-
-
 def load_controller(spec: str, options: Mapping[str, str]) -> "Controller":
     """Finds and constructs only the controller. Raises InputError."""
     return construct_controller(spec, find_classes(spec), options)

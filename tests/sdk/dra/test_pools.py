@@ -10,6 +10,7 @@ from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Node
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
+from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.daemon.missing_devices import missing_devices
 from tests.support.drivers import FixedDevices, Recorder, until_published
 from tests.support.node import NODE, on_a_node
@@ -149,10 +150,11 @@ async def test_the_hold_is_released_after(node, mishap):
     assert (driver.calls[-1], driver.grants[-1].device.attributes["lun"]) == ("unprepare a", 7)
 
 
+@pytest.mark.parametrize("has_own_devices", [False, True])
 @on_a_node
-async def test_the_hold_of_a_lost_checkpoint_ends_once_the_kubelet_has_forgotten_its_claim(node):
+async def test_the_hold_of_a_lost_checkpoint_ends_once_the_kubelet_has_forgotten_its_claim(node, has_own_devices):
     class Bare(Recorder):
-        discover = Driver.discover
+        discover = Recorder.discover if has_own_devices else Driver.discover
 
     node.timings.gc_interval = 0.01
     async with controlling(node, controller := Fabric()):
@@ -162,7 +164,7 @@ async def test_the_hold_of_a_lost_checkpoint_ends_once_the_kubelet_has_forgotten
                 await deallocate(node, name)
         shutil.rmtree(node.paths.driver_dir(node.driver_name))
         (kubelet_state := node.paths.kubelet_dir / "dra_manager_state").write_text('{"uid": "a-uid"}')
-        async with node.running(Bare()):
+        async with node.running(Bare(), settings=Settings(has_controller=has_own_devices)):
             await controller.has_made(BIND, f"bind b {NODE}", f"unbind b {NODE}")
             assert (await holders(node))[0] == NODE
             kubelet_state.write_text("{}")

@@ -14,7 +14,8 @@ import click
 
 from kubedevice.cli.command_options import ServeOptions
 from kubedevice.cli.options import parse_listen
-from kubedevice.drivers.loading import load_controller, load_driver
+from kubedevice.drivers.loading import construct_driver, load_controller
+from kubedevice.drivers.lookup import find_classes
 from kubedevice.drivers.options import parse_options
 from kubedevice.model import names
 from kubedevice.model.problems import InputError
@@ -61,11 +62,13 @@ def _serve_controller(options: ServeOptions) -> int:
 def _serve_driver(options: ServeOptions) -> int:
     served, config, domain = options.driver, options.config, options.domain
     listen, log_format, plugin_directory = options.listen, options.log_format, served.plugin_directory
+    has_controller = False
     if served.spec is not None:
         if options.devices or config is not None or domain is not None:
             raise click.UsageError("--device, --config and --domain describe the devices in place of --driver")
         _start_logging(options.log_level or "info", log_format or "text", sys.stderr)
-        driver = load_driver(served.spec, parse_options(served.driver_options))
+        given_options, classes = parse_options(served.driver_options), find_classes(served.spec)
+        driver, has_controller = construct_driver(served.spec, classes, given_options), classes.controller is not None
     else:
         from kubedevice.drivers.host import from_plugin_flags
 
@@ -84,6 +87,7 @@ def _serve_driver(options: ServeOptions) -> int:
         plugin_response=served.plugin_response,
         instance=options.instance,
         replaces_generic_plugin=served.spec is None,
+        has_controller=has_controller,
     )
     plugin_directory = plugin_directory or NodePaths().device_plugins
     node_name, address = _node_name(options.node_name, settings.serves_dra), parse_listen(listen) if listen else None

@@ -88,7 +88,7 @@ class InProcess(Runner):
                     node_name=node.node_name,
                     paths=NodePaths.under(Path(node.root)),
                     boot_id=node.boot_id or None,
-                    settings=Settings(api=node.api),
+                    settings=Settings(api=node.api, has_controller=self._first.controller is not None),
                 )
                 self.contexts.append((await self._stack.enter_async_context(plugin)).context)
         except DriverError as error:

@@ -80,6 +80,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """Tells this process from the one that replaces it in a rolling update: the pod's uid."""
     replaces_generic_plugin: bool = False
     """Whether generic-device-plugin's metrics are kept up, for its dashboards."""
+    has_controller: bool = False
+    """Whether a Controller came with the driver, so that the node may hold its attachments."""
     timings: Timings = Timings()
     """All settings without their own share this one."""
 

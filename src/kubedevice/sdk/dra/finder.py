@@ -47,7 +47,8 @@ class DeviceFinder:
 
     async def held(self) -> list[Grant]:
         """What the node holds by the controller's records. A driver that shows no sign of such pools does not ask."""
-        if "_pools" not in vars(self) and overrides(self._context.driver, "discover"):
+        has_sign = self._context.settings.has_controller or "_pools" in vars(self)
+        if not has_sign and overrides(self._context.driver, "discover"):
             return []
         return [each.grant for each in await self._pools.held()]
 
