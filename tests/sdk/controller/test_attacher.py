@@ -8,6 +8,7 @@ import pytest
 from kubedevice import Counters, Pool
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Lease
+from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.state.attachments import RECORD_ANNOTATION, attachment_in
 from tests.support.node import NODE, on_a_node
 from tests.support.pools import (
@@ -33,12 +34,12 @@ async def verdict(node, name):
 
 
 @on_a_node
-async def test_the_record_comes_before_bind_and_a_slow_bind_holds_up_its_own_device_only(node):
+async def test_the_record_comes_before_bind_and_a_slow_bind_holds_up_its_own_device_only(node, caplog):
     controller = Fabric()
     gate = controller.gates[BIND] = asyncio.Event()
-    async with controlling(node, controller) as manager:
+    async with controlling(node, controller, timings=Timings(bind_wait=0.01)) as manager:
         allocate(node, "slow", waiting("a"))
-        await controller.has_made(BIND)
+        await eventually(lambda: f"bind() of {POOL}/a on {NODE} has not returned in 0.01 s" in caplog.text)
         assert [attachment_in(each).phase for each in await records(node)] == ["Binding"]
         allocate(node, "quick", waiting("b"), on="node-2")
         assert (await verdict(node, "quick"), await conditions(node, "slow")) == (["Up"], [])

@@ -178,13 +178,17 @@ class ControllerManager:
         if not self.elector.is_leading():
             await asyncio.Future()  # the elector is about to cancel us
         self._calls += 1
-        started = time.monotonic()
+        started, slow = time.monotonic(), self.timings.bind_wait
+        what = f"{method}() of {grant.pool}/{grant.device.name} on {node}"
+        warning = asyncio.get_running_loop().call_later(slow, log.warning, "%s has not returned in %g s", what, slow)
         try:
             result = await call(self.controller, method, grant, node)
         except DriverError:
             self._calls -= 1
             self.durations[method].record(time.monotonic() - started, failed=True)
             raise
+        finally:
+            warning.cancel()
         self._calls -= 1
         self.durations[method].record(time.monotonic() - started)
         return result
