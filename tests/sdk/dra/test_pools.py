@@ -12,7 +12,7 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
 from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.daemon.missing_devices import missing_devices
-from tests.support.drivers import FixedDevices, Recorder, until_published
+from tests.support.drivers import Recorder, until_published
 from tests.support.node import NODE, on_a_node
 from tests.support.pools import (
     POOL,
@@ -206,17 +206,23 @@ async def test_a_device_with_a_pool_to_itself_keeps_the_pool_that_discover_gave(
 @pytest.mark.parametrize("why", [f"{NODE} has not unprepared it", "unbind() raised RuntimeError"])
 @on_a_node
 async def test_a_device_that_outlives_its_claim_is_withdrawn_and_the_next_pod_is_told(node, why):
+    class Bare(Recorder):
+        discover = Driver.discover
+
     async def told():
         return [each.message for each in await node.client.list(Event, field_selector="reason=DeviceStillBound")]
 
-    async with controlling(node, controller := Fabric()), node.running(FixedDevices([])) as kubelet:
-        assert not (await kubelet.prepare(claim := allocate(node, "c", waiting("a")))).error
+    async with controlling(node, controller := Fabric()), node.running(Bare()) as kubelet:
+        claim = allocate(node, "c", waiting("a"))
+        assert not (await kubelet.prepare(claim)).error
         controller.failing.add(UNBIND)
         if "unbind" in why:
             await unprepared(node, kubelet, claim)
         await node.client.delete(ResourceClaim, "c")
         await until_published(node, ["b"])
-        allocate(node, "next", waiting("a"), on="node-2")
+        node.timings.bind_wait = 0
+        refusal = await kubelet.prepare(allocate(node, "next", waiting("a"), on="node-2"))
+        assert f"it is still bound to {NODE} for the claim default/c" in refusal.error
         assert f"the device a is still bound to {NODE}: {why}" in (await eventually(told))[0]
         controller.failing.clear()
         await unprepared(node, kubelet, claim)

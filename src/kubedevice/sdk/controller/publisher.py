@@ -133,8 +133,8 @@ def _require_own_namespace(driver: str, stored: Iterable[ResourceSlice], namespa
     for each in stored:
         if (theirs := each.metadata.annotations.get(NAMESPACE_ANNOTATION, namespace)) != namespace:
             raise DriverError(
-                f"the controller of {driver} has published from the namespace {theirs}, and this one is in {namespace}. "
-                f"Run it in {theirs}; or, once that one is gone and has unbound all, delete its ResourceSlices"
+                f"the controller of {driver} has published from the namespace {theirs}, and this one is in "
+                f"{namespace}. Run it there; or, once that one has unbound all and is gone, delete its ResourceSlices"
             )
 
 

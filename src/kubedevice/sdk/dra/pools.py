@@ -68,9 +68,14 @@ class RemotePools:
         """The devices, once they may be prepared. The scheduler waits for that only where it has the gate."""
         started, devices = time.monotonic(), {}
         try:
-            listed = await self._listed()
+            listed: _Listed = {}
             for each in sorted(results, key=lambda result: not result.admin_access):
-                devices[each.pool, each.device] = await self._ready(claim, each, listed, started)
+                # A record spares the list, which may be long, and outlasts the device's withdrawal.
+                if await self._has_record(each):
+                    devices[each.pool, each.device] = await self._once_bound(claim, each, started)
+                else:
+                    listed = listed or await self._listed()
+                    devices[each.pool, each.device] = await self._ready(claim, each, listed, started)
         except ApiError as error:
             raise DriverError(f"cannot look up the devices of a pool that belongs to no node: {error}") from error
         return devices
@@ -130,11 +135,6 @@ class RemotePools:
     async def _ready(self, claim: ResourceClaim, result: DeviceResult, listed: _Listed, started: float) -> Device:
         key = result.pool, result.device
         if key not in listed:
-            with suppress(Forbidden):  # one that was withdrawn after it was bound still serves its claim
-                if (record := await self._record(*key)) and not why_not_bound(
-                    record[1], claim.metadata.uid, self._node
-                ):
-                    return _for_the_node(record[1])
             raise DriverError(
                 f"the device {result.device} is in the pool {result.pool}, but this driver serves {self._node}, "
                 "and no controller publishes it"
@@ -161,9 +161,10 @@ class RemotePools:
             if record and not why:
                 return _for_the_node(record[1])
             if (waited := time.monotonic() - started) >= min(self._timings.bind_retry_wait, self._timings.bind_wait):
+                is_late = waited >= self._timings.bind_wait
                 is_trying = record is not None and record[1].phase is AttachmentPhase.BINDING
-                failure = "" if is_trying else await self._failure(claim, result)
-                if failure or waited >= self._timings.bind_wait:
+                failure = await self._failure(claim, result) if is_late or not is_trying else ""
+                if failure or is_late:
                     why = failure or why
                     break
             await asyncio.sleep(backoff(tries, 0.02, 0.5))
@@ -181,6 +182,11 @@ class RemotePools:
         slices = await self._client.list(ResourceSlice, field_selector=f"spec.driver={self._driver},spec.nodeName=")
         newest_last = sorted(slices, key=lambda each: each.spec.pool.generation)
         return {(each.spec.pool.name, entry.name): (each, entry) for each in newest_last for entry in each.spec.devices}
+
+    async def _has_record(self, result: DeviceResult) -> bool:
+        with suppress(Forbidden):
+            return not result.admin_access and await self._record(result.pool, result.device) is not None
+        return False
 
     async def _record(self, pool: str, device: str) -> tuple[Lease, Attachment] | None:
         try:
