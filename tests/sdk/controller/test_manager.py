@@ -104,3 +104,5 @@ async def test_a_controller_in_another_namespace_neither_binds_nor_publishes(nod
     with pytest.raises(DriverError, match="from the namespace storage, and this one is in default"):
         await ControllerManager(second := Fabric(), node.client).__aenter__()
     assert (second.calls, await node.slices()) == ([], [stored])
+    async with controlling(node, second, adopts_slices=True):
+        await second.has_made(f"bind a {NODE}")

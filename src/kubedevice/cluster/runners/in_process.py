@@ -76,7 +76,7 @@ class InProcess(Runner):
                 from kubedevice.sdk.controller.manager import ControllerManager
 
                 manager = ControllerManager(
-                    self._first.controller, client, identity=_IDENTITY, lease_seconds=_LEASE_SECONDS
+                    self._first.controller, client, identity=_IDENTITY, lease_seconds=_LEASE_SECONDS, adopts_slices=True
                 )
                 await self._stack.enter_async_context(manager)
             if self._make is None or self._first.driver is None:

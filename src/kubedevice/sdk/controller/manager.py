@@ -51,6 +51,8 @@ class ControllerManager:
     identity: str = ""
     timings: Timings = DEFAULTS.timings
     lease_seconds: int = LEASE_SECONDS
+    adopts_slices: bool = False
+    """Whether those of a controller in another namespace are only copies, as in a cluster made from a dump."""
     on_deadline: Callable[[float | None], None] = lambda deadline: None
 
     async def __aenter__(self) -> Self:
@@ -137,7 +139,9 @@ class ControllerManager:
                 f"Kubernetes {release} has no pools that belong to no node, which {controller.name} needs"
             )
         attacher = Attacher(controller, self.client, inventory, self._call)
-        publisher = PoolPublisher(self.client, controller.name, self.elector.is_leading, attacher.held, self.timings)
+        publisher = PoolPublisher(
+            self.client, controller.name, self.elector.is_leading, attacher.held, self.timings, self.adopts_slices
+        )
         await publisher.check_namespace()
         changed = asyncio.Event()
         attacher.on_allocation, attacher.on_stuck = publisher.follow_allocation, changed.set

@@ -128,16 +128,6 @@ def _with_own_selectors(content: Content, selectors: Mapping[str, NodeSelector |
     return replace(content, devices=tuple(devices), per_device_node_selection=bool(content.devices))
 
 
-def _require_own_namespace(driver: str, stored: Iterable[ResourceSlice], namespace: str) -> None:
-    """Raises DriverError if a controller in another namespace has published, whose Leases ours know nothing of."""
-    for each in stored:
-        if (theirs := each.metadata.annotations.get(NAMESPACE_ANNOTATION, namespace)) != namespace:
-            raise DriverError(
-                f"the controller of {driver} has published from the namespace {theirs}, and this one is in "
-                f"{namespace}. Run it there; or, once that one has unbound all and is gone, delete its ResourceSlices"
-            )
-
-
 class _Leader(Struct, frozen=True):
     leads: Callable[[], bool]
 
@@ -162,9 +152,10 @@ class PoolPublisher(Publisher):
         leads: Callable[[], bool],
         held: Callable[[], Mapping[str, Collection[str]]],
         timings: Timings,
+        adopts_slices: bool,
     ) -> None:
         super().__init__(client, driver, "", _Leader(leads), timings)
-        self._held = held
+        self._held, self._adopts_slices = held, adopts_slices
         self._pools: Mapping[str, DesiredPool] = {}
         self._left_out: Sequence[str] = ()
         self._published: Collection[str] = ()
@@ -172,8 +163,17 @@ class PoolPublisher(Publisher):
 
     async def check_namespace(self) -> None:
         """Raises DriverError or ApiError."""
-        stored = await self._client.list(ResourceSlice, field_selector=self._selector)
-        _require_own_namespace(self._driver, stored, self._client.default_namespace)
+        self._require_own(await self._client.list(ResourceSlice, field_selector=self._selector))
+
+    def _require_own(self, stored: Iterable[ResourceSlice]) -> None:
+        """A controller in another namespace has other Leases, so both would lead, and neither know what is bound."""
+        ours = self._client.default_namespace
+        for each in () if self._adopts_slices else stored:
+            if (theirs := each.metadata.annotations.get(NAMESPACE_ANNOTATION, ours)) != ours:
+                raise DriverError(
+                    f"the controller of {self._driver} has published from the namespace {theirs}, and this one is in "
+                    f"{ours}. Run it there; or, once that one has unbound all and is gone, delete its ResourceSlices"
+                )
 
     def publish_pools(self, pools: Mapping[str, DesiredPool], left_out: Sequence[str]) -> None:
         if (pools, left_out) != (self._pools, self._left_out):
@@ -194,7 +194,7 @@ class PoolPublisher(Publisher):
 
     def _plan(self, stored: Sequence[ResourceSlice], features: ServerFeatures) -> tuple[list[Changes], list[str]]:
         notes, held, namespace = list(self._left_out), self._held(), self._client.default_namespace
-        _require_own_namespace(self._driver, stored, namespace)
+        self._require_own(stored)
         wanted: dict[str, dict[str, Content]] = {}
         self._awaits_release = False
         for name, pool in self._pools.items():
