@@ -12,7 +12,7 @@ from kubedevice.sdk.controller.publisher import desired_pools, lay_out_pool
 from kubedevice.sdk.resourceslice.desired import ServerFeatures
 from tests.support.drivers import FixedDevices, until_published
 from tests.support.node import NODE, on_a_node
-from tests.support.pools import Fabric, allocate, controlling, deallocate
+from tests.support.pools import Fabric, allocate, bound_device, controlling, deallocate
 from tests.support.waiting import eventually
 
 
@@ -77,7 +77,7 @@ def test_a_reach_for_each_device_works_anywhere_and_a_held_device_gets_no_second
     has_gate, minor, more, held, layout, awaits_release
 ):
     reaches = {"a": Nodes(names=["x"]), "b": Nodes()} | {f"more-{index}": Nodes() for index in range(more)}
-    desired, _ = desired_pools(valid_pools([Pool("p", list(map(Device, reaches)), nodes=reaches)])[0], {})
+    desired, _ = desired_pools(valid_pools([Pool("p", list(map(bound_device, reaches)), nodes=reaches)])[0], {})
     features = ServerFeatures(frozenset([PARTITIONS] * has_gate), Release(minor))
     found = lay_out_pool("d", "p", desired["p"], features, held)
     placed = [(pool, each, it) for pool, slices in found.slices.items() for each in slices for it in each.devices]

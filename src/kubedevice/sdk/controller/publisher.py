@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from kubedevice.kube import Client
 from kubedevice.model.claims import DeviceResult
 from kubedevice.model.core import NodeSelector
-from kubedevice.model.releases import PARTITIONS
+from kubedevice.model.releases import BINDING_CONDITIONS, PARTITIONS
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.controller.pools import Reach, ValidPool, node_selector
-from kubedevice.sdk.resourceslice.desired import Content, DesiredDevices, ServerFeatures
+from kubedevice.sdk.resourceslice.desired import Content, DesiredDevices, ServerFeatures, unconditional
 from kubedevice.sdk.resourceslice.publisher import (
     BOUND_ANNOTATION,
     NAMESPACE_ANNOTATION,
@@ -96,7 +96,10 @@ def lay_out_pool(
     has_gate = PARTITIONS in features.gates
     if held_apart and not held_together:  # counters cannot span pools
         features = replace(features, gates=features.gates - {PARTITIONS})
-    slices, notes = wanted_slices(driver, pool.devices, features, held_together | held_apart)
+    offered = pool.devices
+    if BINDING_CONDITIONS not in features.gates:  # nothing to warn of, since `prepare` waits instead
+        offered = replace(offered, devices=list(map(unconditional, offered.devices)))
+    slices, notes = wanted_slices(driver, offered, features, held_together | held_apart)
     may_seem_incomplete = len(slices) > 1 and not features.release.counts_slices_of_other_nodes
     is_better_apart = may_seem_incomplete and not any(each.counter_sets for each in slices)
     is_apart = pool.is_per_device and (not has_gate or (is_better_apart and not held_together))

@@ -306,7 +306,7 @@ def publishable(
     if BINDING_CONDITIONS not in gates:
         conditional = [each for each in devices if each.entry.binding_conditions]
         note(BINDING_CONDITIONS, "pods are bound without waiting for the conditions of", conditional)
-        devices = [_unconditional(each) if each.entry.binding_conditions else each for each in devices]
+        devices = [unconditional(each) if each.entry.binding_conditions else each for each in devices]
     return devices, notes
 
 
@@ -373,6 +373,7 @@ def exclusive(valid: ValidDevice) -> ValidDevice:
     return replace(valid, entry=replace(valid.entry, allow_multiple_allocations=False, capacity=capacity))
 
 
-def _unconditional(valid: ValidDevice) -> ValidDevice:
+def unconditional(valid: ValidDevice) -> ValidDevice:
+    """The device for a server without binding conditions."""
     entry = replace(valid.entry, binds_to_node=False, binding_conditions=(), binding_failure_conditions=())
     return replace(valid, entry=entry)
