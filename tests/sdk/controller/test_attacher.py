@@ -170,6 +170,7 @@ async def test_one_disk_under_the_same_name_in_two_pools_is_bound_once(node, cap
     async with controlling(node, controller):
         allocate(node, "first", waiting("a"))
         await verdict(node, "first")
+    async with controlling(node, controller):  # a successor knows it from the record
         allocate(node, "second", waiting("a", pool="second-path"), on="node-2")
         await eventually(lambda: "it needs the hardware wwn-1" in caplog.text or len(controller.calls) > 1)
         await deallocate(node, "first")

@@ -1,6 +1,5 @@
 """Calls `bind` and `unbind`, with the record of each attachment always a step ahead of the hardware."""
 
-import asyncio
 import dataclasses
 import logging
 from collections import defaultdict
@@ -20,6 +19,7 @@ from kubedevice.sdk.api.controller import Controller
 from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError, message_of
 from kubedevice.sdk.api.grants import Grant
+from kubedevice.sdk.controller.overlap import OverlapGuard
 from kubedevice.sdk.controller.pools import PoolInventory
 from kubedevice.sdk.dra.claim_status import bind_failures, failure_entries, status_of, write_status
 from kubedevice.sdk.dra.recovery import fetch_claim
@@ -34,7 +34,6 @@ from kubedevice.sdk.state.attachments import (
     new_lease,
     with_attachment,
 )
-from kubedevice.sdk.state.exclusivity import Occupancy, holder_limits, use_of
 from kubedevice.sdk.state.grants import configured, configured_if_possible, grants_of, holder_of, results_of
 from kubedevice.sdk.state.pool_names import own_pool
 from kubedevice.system.tasks import Background
@@ -97,12 +96,13 @@ class Attacher:
         self._wishes = defaultdict[str, dict[NamespacedName, ResourceClaim]](dict)
         """By the name of a device's record, the claims that are allocated the device, with admin access too."""
         self._failing: set[str] = set()
-        self._admitting = asyncio.Lock()
+        self._guard = OverlapGuard()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Entering lists the claims and the records, or raises ApiError."""
         async with self._claims, self._leases, Background() as background:
+            self.follow_pools()
             background.start(self._queue.run(self._handle, _AT_ONCE))
             yield
 
@@ -119,6 +119,7 @@ class Attacher:
         return _readable(list(self._leases.objects.values()))
 
     def follow_pools(self) -> None:
+        self._guard.offer(it.device for each in (self._inventory.pools or {}).values() for it in each.devices.values())
         for each in filter(self._needs_binding, self._allocated()):
             key = lease_name(self._driver, each.pool, each.device)
             if (self._client.default_namespace, key) not in self._leases.objects:
@@ -164,6 +165,9 @@ class Attacher:
 
     def _lease_changed(self, old: Lease | None, new: Lease | None) -> None:
         """Our own writes must not cut short the delay after a failure."""
+        if new and new.name not in self._guard:
+            with suppress(DriverError):
+                self._guard.add(new.name, attachment_in(new))
         is_let_go = old and old.spec.holder_identity and not (new and new.spec.holder_identity)
         if (lease := new or old) and (is_let_go or lease.name not in self._failing):
             self._queue.add(lease.name)
@@ -198,6 +202,7 @@ class Attacher:
         else:
             if await self._keep_or_unbind(lease):
                 return
+        self._guard.remove(key)
         self._unstick(key)
         for seen in wishes:
             claim = await fetch_claim(self._client, seen.namespace, seen.name, seen.metadata.uid) or ResourceClaim()
@@ -250,20 +255,11 @@ class Attacher:
         except DriverError as error:
             await self._report_failure(claim, result, error)
             return False
-        await self._bind(await self._admit(attachment), attachment, claim, result)
+        lease = new_lease(self._driver, attachment)
+        if conflict := self._guard.admit(lease.name, attachment):
+            raise _NotYet(f"it needs {conflict.subject}, which {conflict.rivals[0].device.name} still has")
+        await self._bind(await self._client.create(lease), attachment, claim, result)
         return True
-
-    async def _admit(self, attachment: Attachment) -> Lease:
-        """Writes the record. The scheduler frees counters with the claim, when an overlapping device is still bound."""
-        device, lease = attachment.grant.device, new_lease(self._driver, attachment)
-        if not device.counters and not device.hardware:
-            return await self._client.create(lease)
-        async with self._admitting:
-            devices = (each.device for pool in (self._inventory.pools or {}).values() for each in pool.devices.values())
-            uses = (use_of(each.claim, each.grant) for each in _readable(await self._list_leases()))
-            if conflict := Occupancy(holder_limits(devices), uses).overlap(use_of(attachment.claim, attachment.grant)):
-                raise _NotYet(f"it needs {conflict.subject}, which {conflict.rivals[0].device.name} still has")
-            return await self._client.create(lease)
 
     async def _bind(self, lease: Lease, attachment: Attachment, claim: ResourceClaim, result: DeviceResult) -> None:
         grant = attachment.grant
