@@ -13,7 +13,7 @@ from kubedevice.sdk.controller.manager import ControllerManager
 from kubedevice.sdk.resourceslice.publisher import NAMESPACE_ANNOTATION
 from tests.support.drivers import until_published
 from tests.support.node import NODE, on_a_node
-from tests.support.pools import Fabric, allocate, conditions, controlling, deallocate, waiting
+from tests.support.pools import Fabric, allocate, bound_device, conditions, controlling, deallocate, waiting
 from tests.support.waiting import eventually
 
 BIND = f"bind a {NODE}"
@@ -106,3 +106,10 @@ async def test_a_controller_in_another_namespace_neither_binds_nor_publishes(nod
     assert (second.calls, await node.slices()) == ([], [stored])
     async with controlling(node, second, adopts_slices=True):
         await second.has_made(f"bind a {NODE}")
+
+
+@pytest.mark.parametrize(("device", "is_warned"), [(Device("a"), True), (bound_device("a"), False)])
+@on_a_node
+async def test_a_bind_that_no_device_asks_for_is_warned_of(node, caplog, device, is_warned):
+    async with controlling(node, Fabric(Pool("p", [device]))):
+        assert ("bind() will never be called" in caplog.text) == is_warned

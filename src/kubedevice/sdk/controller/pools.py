@@ -171,4 +171,8 @@ class PoolInventory(Scanner):
         except ValueError as error:
             raise DriverError(f"discover() must return a list of Pool: {error}") from None
         self.pools, problems = valid_pools(pools)
+        devices = [each.device for pool in self.pools.values() for each in pool.devices.values()]
+        has_bind = type(self._controller).bind is not Controller.bind
+        if has_bind and devices and not any(each.binding_conditions for each in devices):
+            problems.append("bind() will never be called, because no device has binding_conditions")
         return problems
