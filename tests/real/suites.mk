@@ -12,7 +12,7 @@ real-$1: .venv/installed-dev
 endef
 
 # The longest come first.
-$(eval $(call suite,nri,,test_nri.py))
+$(eval $(call suite,nri,--gates ReduceDefaultCrashLoopBackOffDecay=true,test_nri.py))
 $(eval $(call suite,controller,--gates $(ALPHA),test_controller.py))
 $(eval $(call suite,serve,--gates $(HEALTH),test_serve.py test_health.py test_api.py))
 $(eval $(call suite,recovery,--gates $(ALPHA),test_recovery.py))
