@@ -21,6 +21,9 @@ FORGETFUL = {
     "bind": "open('lock', 'x'); time.sleep(0.8); os.remove('lock'); self.at = time.time_ns(); return {'lun': self.at}",
     "unbind": "del self.at",
 }
+# Pools are published one by one, and the node reaches only the last.
+FAR = '*(Pool(f"far-{{i}}", [Device("far")], nodes=Nodes(names=["far"])) for i in range(60))'
+AFTER_OTHER_POOLS = CONTROLLER.replace("return [Pool", f"return [{FAR}, Pool")
 DEFECTS = {
     "forgetful": (
         FORGETFUL,
@@ -37,7 +40,7 @@ DEFECTS = {
         {"publishes-pools": "/disk-0 is no longer published"},
     ),
     "cannot bind": (
-        {"bind": "1 / 0", "nodes": "Nodes(labels='rack in (a,b),fast')"},
+        {"bind": "1 / 0", "nodes": "Nodes(labels='rack in (a,b),fast')", "source": AFTER_OTHER_POOLS},
         {"bind-and-unbind": "binding disk-0 failed: bind() raised ZeroDivisionError"},
     ),
 }

@@ -29,6 +29,7 @@ from kubedevice.sdk.state.attachments import (
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
+_QUIET_SECONDS = 1.0
 
 
 def bound_names(published: ResourceSlice) -> list[str]:
@@ -61,14 +62,21 @@ class ServedController:
         self._should_run = False
 
     async def published(self) -> list[ResourceSlice]:
-        """Waits until its pools are complete, and have a device."""
-        deadline = time.monotonic() + self._timeouts.start
+        """Waits until all of its pools are there, and have a device.
+
+        They come one by one. Its log tells of the last, unless the user's code has silenced that.
+        """
+        deadline, count_before, changed = time.monotonic() + self._timeouts.start, 0, 0.0
         while True:
+            is_serving = self.process and any("serving the controller" in it for it in self.process.last_output())
             slices = await self._client.list(ResourceSlice, field_selector="spec.nodeName=")
             self.slices = [each for each in slices if NAMESPACE_ANNOTATION in each.metadata.annotations]
             pools = Counter(each.spec.pool for each in self.slices)
             is_complete = all(count >= each.resource_slice_count for each, count in pools.items())
-            if is_complete and any(each.spec.devices for each in self.slices):
+            if len(self.slices) != count_before:
+                count_before, changed = len(self.slices), time.monotonic()
+            has_settled = is_serving or time.monotonic() - changed >= _QUIET_SECONDS
+            if is_complete and has_settled and any(each.spec.devices for each in self.slices):
                 return self.slices
             await self._pause(deadline, f"the controller has published no device within {self._timeouts.start:g} s")
 
