@@ -70,7 +70,7 @@ def _life(name):
 _RUN = "RunPodSandbox told there"
 STORY = {
     "listed": [True, "RUNNING"],
-    "plain": [_RUN, *_life("init"), *_life("main"), "StopPodSandbox untold there"],
+    "plain": [_RUN, *_life("init")[:3], "StopContainer init", *_life("main"), "StopPodSandbox untold there"],
     "host": ["RunPodSandbox host's absent", *_life("host"), "StopPodSandbox untold absent"],
     "no-sandbox": [_RUN, "StopPodSandbox told there", "RemovePodSandbox told there"],
     "no-container": [_RUN, _life("no-container")[0], "StopContainer no-container", "RemoveContainer no-container"],
@@ -115,8 +115,9 @@ async def story(node):
             await node.running(name)
         await node.delete("plain", "host", "early", *troubled)
         for name in ("plain", "host"):
-            # A real kubelet removes what has ended at its leisure.
-            heard[name] = [each for each in plugin.of(name) if not each.startswith("Remove")]
+            # A real kubelet removes what has ended at its leisure, and a short container may end before its PostStart.
+            untimely = "Remove", "PostStartContainer init"
+            heard[name] = [each for each in plugin.of(name) if not each.startswith(untimely)]
         await node.create("slow", "slow")
         await node.running("slow")
         await eventually(lambda: len(plugin.listings) == 2)
