@@ -15,6 +15,8 @@ DRIVERS = (
     "examples/lockers.py",
     "examples/nic.py",
     "examples/fpga.py",
+    "examples/fabric.py",
+    "examples/cpus.py",
     "examples/host-zero.yaml",
 )
 
