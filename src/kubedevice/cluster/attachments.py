@@ -14,7 +14,7 @@ from kubedevice.model.claims import Allocation, DeviceResult, ResourceClaim
 from kubedevice.model.core import Event, Lease, Pod
 from kubedevice.model.problems import InputError
 from kubedevice.sdk.api.errors import DriverError
-from kubedevice.sdk.resourceslice.publisher import BOUND_ANNOTATION
+from kubedevice.sdk.resourceslice.publisher import bound_names
 from kubedevice.sdk.state.attachments import DRIVER_LABEL, Attachment, AttachmentPhase, attachment_in, lease_name
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.system.tasks import backoff
@@ -48,7 +48,7 @@ def needing_bind(cluster: Cluster, allocations: Iterable[Allocation]) -> list[De
     bound = {
         (each.spec.driver, each.spec.pool.name, device)
         for each in (cluster.informers.slices.objects.values() if results else ())
-        for device in each.metadata.annotations.get(BOUND_ANNOTATION, "").split(",")
+        for device in bound_names(each)
     }
     return [each for each in results if (each.driver, each.pool, each.device) in bound]
 

@@ -15,7 +15,7 @@ from kubedevice.kube import Client, Conflict, NotFound
 from kubedevice.model.claims import DeviceResult
 from kubedevice.model.core import Event, Lease
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.sdk.resourceslice.publisher import BOUND_ANNOTATION, NAMESPACE_ANNOTATION
+from kubedevice.sdk.resourceslice.publisher import NAMESPACE_ANNOTATION, bound_names
 from kubedevice.sdk.state.attachments import (
     DRIVER_LABEL,
     Attachment,
@@ -30,11 +30,6 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 1.0
-
-
-def bound_names(published: ResourceSlice) -> list[str]:
-    """The slice's devices that its controller binds."""
-    return published.metadata.annotations.get(BOUND_ANNOTATION, "").split(",")
 
 
 class ServedController:

@@ -18,8 +18,8 @@ from pathlib import Path
 from kubedevice.cdi.files import SUFFIXES, host_directories
 from kubedevice.cdi.merge import Injection, check_host
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.kubelet.runtime import is_guard
 from kubedevice.model.problems import InputError
+from kubedevice.sdk.state.nri_guard import is_guard
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX
 from kubedevice.system.clock import BOOT_ID_FILE, current_boot_id
 from kubedevice.system.files import write_atomically

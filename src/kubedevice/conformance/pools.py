@@ -6,7 +6,7 @@ import uuid
 from msgspec.structs import replace
 
 from kubedevice.conformance.claims import Claim, ClaimAllocator
-from kubedevice.conformance.controller import ServedController, bound_names
+from kubedevice.conformance.controller import ServedController
 from kubedevice.conformance.failures import Blocked, Broken, Skip
 from kubedevice.conformance.harness import Harness
 from kubedevice.model.configuration import UNNAMED
@@ -14,6 +14,7 @@ from kubedevice.model.core import Node, NodeSelector
 from kubedevice.model.problems import InputError
 from kubedevice.model.selectors import selects
 from kubedevice.model.slices import ResourceSlice
+from kubedevice.sdk.resourceslice.publisher import bound_names
 
 
 async def publishing_controller(harness: Harness) -> ServedController:

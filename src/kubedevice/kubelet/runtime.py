@@ -21,10 +21,10 @@ from kubedevice.kubelet.state_file import store
 from kubedevice.model.core import Container, Pod
 from kubedevice.model.device_metadata import DIRECTORY, known_objects
 from kubedevice.model.meta import Json
+from kubedevice.sdk.state.nri_guard import is_guard
 from kubedevice.system.clock import timestamp
 from kubedevice.system.files import remove
 from kubedevice.wire.device_plugin import Allocated, MountSpec, NodeSpec
-from kubedevice.wire.paths import NRI_GUARDS
 from kubedevice.wire.values import ResponseDevice
 
 log = logging.getLogger(__name__)
@@ -155,11 +155,6 @@ class ContainerSpec(NamedTuple):
         mounts = tuple(each for each in _by_depth(*self.start.mounts, *replacements) if not is_guard(each))
         metadata = read_device_metadata({each.container_path: each.host_path for each in mounts})
         return replace(self.start, mounts=mounts, device_metadata=metadata)
-
-
-def is_guard(mount: Mount) -> bool:
-    """Whether it is the mount by which our SDK keeps a container from starting unless it has passed through NRI."""
-    return mount.container_path.startswith(f"{NRI_GUARDS}/") and f"{mount.host_path}/".startswith("/dev/null/")
 
 
 def _by_depth(*mounts: Mount) -> tuple[Mount, ...]:

@@ -10,11 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 MAX_SOCKET_PATH = 107 if sys.platform == "linux" else 103
-NRI_GUARDS = "/.kubedevice"
-"""Where a container has the mounts that keep it from starting unless a driver has seen it through NRI.
-
-It is below no directory at which a pod may have a volume, which could be read-only or the host's.
-"""
 _TAG = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 

@@ -21,8 +21,7 @@ from kubedevice.sdk.api.errors import DriverError, message_of
 from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.controller.overlap import OverlapGuard
 from kubedevice.sdk.controller.pools import PoolInventory
-from kubedevice.sdk.dra.claim_status import bind_failures, failure_entries, status_of, write_status
-from kubedevice.sdk.dra.recovery import fetch_claim
+from kubedevice.sdk.dra.claim_status import bind_failures, failure_entries, fetch_claim, status_of, write_status
 from kubedevice.sdk.events import Events
 from kubedevice.sdk.state.attachments import (
     DRIVER_LABEL,

@@ -1,12 +1,13 @@
 """What a served driver answers on `--listen`: its probes and its Prometheus metrics."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.daemon.missing_devices import missing_devices
 from kubedevice.sdk.state.prepared import Api, api_of
+from kubedevice.system.telemetry.histogram import Durations
 from kubedevice.system.telemetry.probe_server import Page, Pages, probe_page
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 def driver_metrics(context: DriverContext) -> Iterator["Metric"]:
     """The driver's metrics as they are now. Prometheus's library is loaded only when they are first asked for."""
     from kubedevice.sdk.daemon.device_classes import members_by_class
-    from kubedevice.system.telemetry.metrics import counter, gauge, histogram, labelled_gauge
+    from kubedevice.system.telemetry.metrics import gauge, labelled_gauge
 
     def by_health(names: Iterable[str]) -> dict[str, int]:
         states = Counter[str](context.health.of(name).state for name in names)
@@ -39,14 +40,20 @@ def driver_metrics(context: DriverContext) -> Iterator["Metric"]:
     yield gauge("kubedevice_held_devices_missing", "Devices that have gone while a pod holds them.", "api", by_api)
     yield gauge("kubedevice_registered", "Whether the kubelet has accepted the plugin.", "plugin", context.registered)
 
-    durations = context.durations
-    made = {name: each.count for name, each in durations.items()}
-    failed = {name: each.failures for name, each in durations.items()}
-    yield counter("kubedevice_operations", "Operations that have ended, one per claim or container.", "operation", made)
-    yield counter("kubedevice_operation_errors", "Operations that have failed.", "operation", failed)
-    yield histogram("kubedevice_operation_duration_seconds", "How long operations took.", "operation", durations)
+    yield from operation_metrics(context.durations, "Operations that have ended, one per claim or container.")
     if context.settings.serves_device_plugin:
         yield from plugin_metrics(context, "kubedevice_plugin")
+
+
+def operation_metrics(durations: Mapping[str, Durations], help: str) -> Iterator["Metric"]:
+    """The number, failures and times of a driver's or a controller's operations. `help` says what is counted."""
+    from kubedevice.system.telemetry.metrics import counter, histogram
+
+    made = {name: each.count for name, each in durations.items()}
+    failed = {name: each.failures for name, each in durations.items()}
+    yield counter("kubedevice_operations", help, "operation", made)
+    yield counter("kubedevice_operation_errors", "Operations that have failed.", "operation", failed)
+    yield histogram("kubedevice_operation_duration_seconds", "How long operations took.", "operation", durations)
 
 
 def plugin_metrics(context: DriverContext, prefix: str) -> Iterator["Metric"]:

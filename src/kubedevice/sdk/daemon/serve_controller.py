@@ -13,6 +13,7 @@ from kubedevice.kube import connect
 from kubedevice.sdk.api.controller import Controller
 from kubedevice.sdk.api.errors import DriverError, source_files
 from kubedevice.sdk.controller.manager import ControllerManager
+from kubedevice.sdk.daemon.probes import operation_metrics
 from kubedevice.sdk.daemon.watchdog import watchdog
 from kubedevice.sdk.state.attachments import AttachmentPhase
 from kubedevice.system.tasks import Background
@@ -89,7 +90,7 @@ class Probes:
         return [obstacle] if obstacle else []
 
     def _metrics(self) -> Page:
-        from kubedevice.system.telemetry.metrics import counter, gauge, histogram, metrics_page
+        from kubedevice.system.telemetry.metrics import gauge, metrics_page
 
         if not (manager := self.manager):
             return metrics_page([])
@@ -98,15 +99,11 @@ class Probes:
         phases = Counter(each.phase for each in (manager.attacher.attachments() if manager.attacher else ()))
         attachments = {each.lower(): phases[each] for each in AttachmentPhase}
         durations = {each: manager.durations[each] for each in ("bind", "unbind")}
-        made = {name: each.count for name, each in durations.items()}
-        failed = {name: each.failures for name, each in durations.items()}
         return metrics_page(
             [
                 gauge("kubedevice_controller_leader", "Whether this replica is the one that acts.", "driver", leads),
                 gauge("kubedevice_controller_devices", "Devices that the leader has found.", "pool", devices),
                 gauge("kubedevice_controller_attachments", "Attachments that the leader keeps.", "phase", attachments),
-                counter("kubedevice_operations", "Calls that have ended.", "operation", made),
-                counter("kubedevice_operation_errors", "Operations that have failed.", "operation", failed),
-                histogram("kubedevice_operation_duration_seconds", "How long operations took.", "operation", durations),
+                *operation_metrics(durations, "Calls that have ended."),
             ]
         )

@@ -74,6 +74,15 @@ def awaits_binding(claim: ResourceClaim, driver: str) -> bool:
     )
 
 
+async def fetch_claim(client: Client, namespace: str, name: str, uid: str) -> ResourceClaim | None:
+    """None only if the server says that it is gone. Raises ApiError."""
+    try:
+        claim = await client.get(ResourceClaim, name, namespace)
+    except NotFound:
+        return None
+    return claim if claim.metadata.uid == uid else None
+
+
 async def report_status(client: Client, driver: str, claim: ResourceClaim, prepared: PreparedClaim) -> None:
     """Writes the claim's device status. A failure is only logged: the pod should not wait for a description."""
     try:
@@ -84,9 +93,9 @@ async def report_status(client: Client, driver: str, claim: ResourceClaim, prepa
 
 async def report_again(client: Client, driver: str, prepared: PreparedClaim) -> None:
     """Writes a status that has changed since the prepare, if the claim still has these devices. Raises ApiError."""
-    with suppress(NotFound):
-        claim = await client.get(ResourceClaim, prepared.claim.name, prepared.claim.namespace)
-        if claim.metadata.uid == prepared.claim.uid and holds_exactly(prepared, results := results_of(claim, driver)):
+    claim = await fetch_claim(client, prepared.claim.namespace, prepared.claim.name, prepared.claim.uid)
+    if claim and holds_exactly(prepared, results := results_of(claim, driver)):
+        with suppress(NotFound):
             await write_status(client, driver, claim, entries_of(prepared, results))
 
 

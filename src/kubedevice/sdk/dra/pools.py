@@ -18,7 +18,7 @@ from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.dra.claim_status import bind_failures, status_of
-from kubedevice.sdk.resourceslice.publisher import BOUND_ANNOTATION, NAMESPACE_ANNOTATION
+from kubedevice.sdk.resourceslice.publisher import NAMESPACE_ANNOTATION, bound_names
 from kubedevice.sdk.state.attachments import (
     Attachment,
     AttachmentPhase,
@@ -197,7 +197,7 @@ class RemotePools:
 
 
 def _is_bound(source: ResourceSlice, entry: SliceDevice) -> bool:
-    return entry.name in source.metadata.annotations.get(BOUND_ANNOTATION, "").split(",")
+    return entry.name in bound_names(source)
 
 
 def _for_the_node(attachment: Attachment) -> Device:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from kubedevice.kube import ApiError, Client, NotFound
+from kubedevice.kube import ApiError, Client
 from kubedevice.model.claims import Allocation, ClaimStatus, DeviceAllocation, DeviceResult, ResourceClaim
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
@@ -16,7 +16,7 @@ from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError, Taken, message_of
 from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.context import DriverContext
-from kubedevice.sdk.dra.claim_status import report_status
+from kubedevice.sdk.dra.claim_status import fetch_claim, report_status
 from kubedevice.sdk.dra.finder import DeviceFinder, Find
 from kubedevice.sdk.state.gc import GarbageCollector
 from kubedevice.sdk.state.grants import grants_of, holder_of, holds_exactly, results_of
@@ -36,15 +36,6 @@ from kubedevice.wire.values import ClaimRef, ResponseDevice
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-
-async def fetch_claim(client: Client, namespace: str, name: str, uid: str) -> ResourceClaim | None:
-    """None only if the server says that it is gone. Raises ApiError."""
-    try:
-        claim = await client.get(ResourceClaim, name, namespace)
-    except NotFound:
-        return None
-    return claim if claim.metadata.uid == uid else None
 
 
 class Recovery:

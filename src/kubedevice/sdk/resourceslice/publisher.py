@@ -55,6 +55,11 @@ def slice_name(driver: str, node: str, index: int) -> str:
     return f"{index:05x}-{driver.lower()}-{node}"[:247].rstrip(".-") + f"-{digest}"
 
 
+def bound_names(published: ResourceSlice) -> list[str]:
+    """The slice's devices that its controller binds."""
+    return published.metadata.annotations.get(BOUND_ANNOTATION, "").split(",")
+
+
 def content_of(stored: ResourceSlice) -> Content:
     """Without the times that the server stamps on taints."""
     spec = stored.spec

@@ -8,12 +8,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from kubedevice.kube import ApiError, Client, NotFound
-from kubedevice.model.claims import ResourceClaim
+from kubedevice.kube import ApiError, Client
 from kubedevice.sdk.api.errors import DriverError, message_of
 from kubedevice.sdk.api.grants import Claim
 from kubedevice.sdk.context import DriverContext
-from kubedevice.sdk.dra.claim_status import report_again
+from kubedevice.sdk.dra.claim_status import fetch_claim, report_again
 from kubedevice.sdk.dra.nri.records import Record, Records
 from kubedevice.sdk.dra.nri.setup import SandboxSetup, nri_grants
 from kubedevice.sdk.state.prepared import PreparedClaim, safe_token
@@ -265,10 +264,8 @@ class _Reservations:
         pods: set[str] | None = None
         try:
             async with asyncio.timeout(patience):
-                found = await self._client.get(ResourceClaim, claim.name, claim.namespace)
-            pods = {each.uid for each in found.status.reserved_for if found.metadata.uid == claim.uid}
-        except NotFound:
-            pods = set()
+                found = await fetch_claim(self._client, claim.namespace, claim.name, claim.uid)
+            pods = {each.uid for each in found.status.reserved_for} if found else set()
         except (ApiError, TimeoutError) as error:
             log.debug("cannot read the claim %s/%s: %r", claim.namespace, claim.name, error)
         self._answers[claim.uid].set_result(pods)
